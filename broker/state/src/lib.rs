@@ -1,0 +1,5 @@
+//! Millrace's state machines. They take an event and the time, and return records and actions.
+//!
+//! Nothing here does I/O or reads a clock, so a seeded simulator can drive all of it.
+
+pub mod metadata;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -80,4 +81,11 @@ impl From<TopicId> for Uuid {
 pub struct TopicPartition {
     pub topic: TopicId,
     pub partition: i32,
+}
+
+/// How a Produce or Fetch names a topic: by name up to v12, by id from v13.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum TopicRef {
+    Name(Arc<str>),
+    Id(TopicId),
 }

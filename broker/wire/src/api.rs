@@ -1,0 +1,31 @@
+//! The APIs and versions that the broker serves.
+
+pub use kafka_protocol::messages::ApiKey;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Api {
+    pub key: ApiKey,
+    pub min: i16,
+    pub max: i16,
+    /// The lower bound in ApiVersions responses.
+    pub advertised_min: i16,
+}
+
+const fn api(key: ApiKey, min: i16, max: i16) -> Api {
+    Api { key, min, max, advertised_min: min }
+}
+
+/// In the order of their keys.
+pub const SERVED: &[Api] = &[
+    // Older librdkafka stops compressing unless it sees v0 offered.
+    Api { advertised_min: 0, ..api(ApiKey::Produce, 3, 13) },
+    api(ApiKey::Fetch, 4, 18),
+    api(ApiKey::ListOffsets, 1, 10),
+    api(ApiKey::ApiVersions, 0, 4),
+    api(ApiKey::DeleteRecords, 0, 2),
+    api(ApiKey::OffsetForLeaderEpoch, 2, 4),
+];
+
+pub fn served(key: i16) -> Option<&'static Api> {
+    SERVED.iter().find(|api| api.key as i16 == key)
+}

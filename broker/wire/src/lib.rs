@@ -11,6 +11,7 @@ mod fields;
 pub mod frame;
 mod ids;
 pub mod produce;
+pub mod properties;
 mod varint;
 
 pub use bounded::MAX_REQUEST_FIELDS;

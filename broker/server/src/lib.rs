@@ -1,1 +1,3 @@
 //! Millrace's server crate.
+
+pub mod config;

@@ -3,3 +3,4 @@
 //! Nothing here does I/O or reads a clock, so a seeded simulator can drive all of it.
 
 pub mod metadata;
+pub mod settings;

@@ -1,0 +1,180 @@
+//! `listeners`, `advertised.listeners` and the protocols behind their names.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv6Addr};
+
+use super::{ConfigError, Input};
+
+const PROTOCOL_MAP: &str = "listener.security.protocol.map";
+const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listener {
+    /// In upper case.
+    pub name: String,
+    /// Empty for all interfaces. An IPv6 address has no brackets.
+    pub host: String,
+    /// 0 for any free port.
+    pub port: u16,
+    /// As written in `advertised.listeners`. `advertised_address` fills in what it leaves open.
+    pub advertised: Option<(String, u16)>,
+}
+
+impl Listener {
+    /// Where clients are told to connect, once the listener is bound to `bound_port`.
+    pub fn advertised_address(&self, bound_port: u16) -> (String, u16) {
+        let (host, port) = self.advertised.clone().unwrap_or_else(|| (self.host.clone(), 0));
+        (if is_wildcard(&host) { machine_name() } else { host }, if port == 0 { bound_port } else { port })
+    }
+
+    pub(super) fn is_advertised_to_others(&self) -> bool {
+        self.advertised.as_ref().is_some_and(|(host, _)| !is_loopback(host))
+    }
+
+    /// `NAME://HOST:PORT`
+    fn parse(text: &str) -> Option<Self> {
+        let (name, address) = text.split_once("://")?;
+        let (host, port) = split_address(address)?;
+        let listener = Self { name: name.to_uppercase(), host: host.into(), port, advertised: None };
+        (!name.is_empty() && name.chars().all(is_name_character)).then_some(listener)
+    }
+}
+
+/// All listeners, split by whom they are for.
+pub(super) struct Listeners {
+    pub clients: Vec<Listener>,
+    pub controllers: Vec<Listener>,
+}
+
+impl Listeners {
+    pub fn read(input: &Input) -> Result<Self, ConfigError> {
+        let controller_names: Vec<_> =
+            input.list("controller.listener.names").into_iter().map(str::to_uppercase).collect();
+        let mut all = parse_list(input, "listeners")?;
+        check_ports(input, &all)?;
+        check_protocols(input, &all, &controller_names)?;
+        for Listener { name, host, port, .. } in parse_list(input, "advertised.listeners")? {
+            let refuse = |complaint| Err(input.refuse("advertised.listeners", complaint));
+            if !host.is_empty() && is_wildcard(&host) {
+                return refuse(format!(
+                    "clients cannot connect to {host}; give this machine's name or address"
+                ));
+            }
+            match all.iter_mut().find(|listener| listener.name == name) {
+                Some(listener) => listener.advertised = Some((host, port)),
+                None if controller_names.contains(&name) => {}
+                None => {
+                    return refuse(format!("{name} is not in listeners; add it there, or remove it here"));
+                }
+            }
+        }
+        let (controllers, clients): (Vec<_>, _) =
+            all.into_iter().partition(|l| controller_names.contains(&l.name));
+        if clients.is_empty() {
+            let complaint = "none of these is for clients; add one such as PLAINTEXT://127.0.0.1:9092";
+            return Err(input.refuse("listeners", complaint));
+        }
+        Ok(Self { clients, controllers })
+    }
+
+    /// Whether the address can be this node's own controller listener. Names are not resolved.
+    pub fn is_own_controller(&self, host: &str, port: u16) -> bool {
+        let addresses = |listener: &Listener| {
+            [Some((listener.host.clone(), listener.port)), listener.advertised.clone()].into_iter().flatten()
+        };
+        let mut all = self.clients.iter().chain(&self.controllers).flat_map(addresses);
+        is_loopback(host)
+            || self.controllers.iter().flat_map(addresses).any(|(_, own)| own == port)
+                && (all.any(|(own, _)| own.eq_ignore_ascii_case(host)) || host == machine_name())
+    }
+}
+
+fn parse_list(input: &Input, key: &str) -> Result<Vec<Listener>, ConfigError> {
+    let mut listeners: Vec<Listener> = Vec::new();
+    for item in input.list(key) {
+        let listener = Listener::parse(item).ok_or_else(|| {
+            let examples = "PLAINTEXT://localhost:9092 or PLAINTEXT://[::1]:9092";
+            input.refuse(key, format!("{item:?} is not NAME://HOST:PORT; write it like {examples}"))
+        })?;
+        if listeners.iter().any(|earlier| earlier.name == listener.name) {
+            return Err(input.refuse(key, format!("{} appears twice; give each its own name", listener.name)));
+        }
+        listeners.push(listener);
+    }
+    Ok(listeners)
+}
+
+/// As in Kafka, only an IPv4 and an IPv6 address may share a port.
+fn check_ports(input: &Input, listeners: &[Listener]) -> Result<(), ConfigError> {
+    let is_v6 = |listener: &Listener| listener.host.parse::<IpAddr>().ok().map(|address| address.is_ipv6());
+    for (index, a) in listeners.iter().enumerate() {
+        for b in listeners[index + 1..].iter().filter(|b| b.port == a.port && a.port != 0) {
+            if is_v6(a).zip(is_v6(b)).is_none_or(|(a_is_v6, b_is_v6)| a_is_v6 == b_is_v6) {
+                let complaint = format!("{} and {} share port {}; give each its own", a.name, b.name, a.port);
+                return Err(input.refuse("listeners", complaint));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn check_protocols(
+    input: &Input,
+    listeners: &[Listener],
+    controller_names: &[String],
+) -> Result<(), ConfigError> {
+    let map = input.text(PROTOCOL_MAP).unwrap_or_default().to_uppercase();
+    let mut protocols = BTreeMap::new();
+    if !input.is_set(PROTOCOL_MAP) {
+        protocols.extend(controller_names.iter().map(|name| (name.as_str(), "PLAINTEXT")));
+    }
+    for item in map.split(',').map(str::trim).filter(|item| !item.is_empty()) {
+        let pair = item.split_once(':').map(|(name, protocol)| (name.trim(), protocol.trim()));
+        let (name, protocol) =
+            pair.filter(|(_, protocol)| PROTOCOLS.contains(protocol)).ok_or_else(|| {
+                input.refuse(
+                    PROTOCOL_MAP,
+                    format!("{item:?} is not NAME:PROTOCOL; write it like INTERNAL:PLAINTEXT"),
+                )
+            })?;
+        protocols.insert(name, protocol);
+    }
+    for Listener { name, .. } in listeners {
+        let complaint = match protocols.get(name.as_str()) {
+            Some(&"PLAINTEXT") => continue,
+            Some(protocol) => {
+                format!(
+                    "{name} uses {protocol}, and Millrace has no encryption or authentication; use PLAINTEXT"
+                )
+            }
+            None => format!("{name} has no protocol; add {name}:PLAINTEXT to {PROTOCOL_MAP}"),
+        };
+        return Err(input.refuse("listeners", complaint));
+    }
+    Ok(())
+}
+
+/// `HOST:PORT`, where the host may be empty or an IPv6 address.
+pub(super) fn split_address(address: &str) -> Option<(&str, u16)> {
+    let (host, port) = address.rsplit_once(':')?;
+    let host = host.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')).unwrap_or(host);
+    let without_zone = host.split('%').next()?;
+    let is_name = host.len() <= 255 && host.chars().all(is_name_character);
+    (is_name || without_zone.parse::<Ipv6Addr>().is_ok()).then_some((host, port.parse().ok()?))
+}
+
+fn is_name_character(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_')
+}
+
+fn is_wildcard(host: &str) -> bool {
+    host.is_empty() || host.parse().is_ok_and(|address: IpAddr| address.is_unspecified())
+}
+
+fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+fn machine_name() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/hostname").map_or("localhost".into(), |name| name.trim().into())
+}

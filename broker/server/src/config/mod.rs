@@ -1,0 +1,57 @@
+//! The broker's settings: a Kafka `server.properties` and `--override` arguments, checked and typed.
+//!
+//! `millrace_state::settings` defines each setting alone. This module checks how they fit together.
+
+mod broker;
+mod groups;
+mod input;
+mod listeners;
+mod quorum;
+mod review;
+
+use std::path::{Path, PathBuf};
+
+pub use broker::BrokerConfig;
+pub use groups::{GroupSettings, MigrationPolicy};
+use input::Input;
+pub use listeners::Listener;
+use millrace_wire::properties::PropertiesError;
+
+#[derive(Debug)]
+pub struct Loaded {
+    pub config: BrokerConfig,
+    /// Settings that are valid and have no effect.
+    pub notices: Vec<String>,
+    /// Settings that are probably mistakes.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read the settings file {path:?}: {cause}")]
+    Unreadable { path: PathBuf, cause: std::io::Error },
+    #[error("{}: {cause}", path.display())]
+    Syntax { path: PathBuf, cause: PropertiesError },
+    #[error("--override {0:?} is not of the form KEY=VALUE")]
+    Override(String),
+    /// One line for each bad setting: where it is, its name, what is wrong and the cure.
+    #[error("{}", .0.join("\n"))]
+    Settings(Vec<String>),
+}
+
+pub fn load(file: Option<&Path>, overrides: &[String]) -> Result<Loaded, ConfigError> {
+    let mut input = Input::default();
+    if let Some(path) = file {
+        input.add_file(path)?;
+    }
+    for argument in overrides {
+        input.add_override(argument)?;
+    }
+    review::check_values(&input)?;
+    let config = BrokerConfig::read(&input)?;
+    let warnings = review::warnings(&input, &config);
+    Ok(Loaded { config, notices: review::notices(&input), warnings })
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,215 @@
+use super::*;
+
+/// The settings of the `server.properties` that Kafka 4 ships.
+const STOCK: &str = "\
+process.roles=broker,controller
+node.id=1
+controller.quorum.bootstrap.servers=localhost:9093
+listeners=PLAINTEXT://:9092,CONTROLLER://:9093
+inter.broker.listener.name=PLAINTEXT
+advertised.listeners=PLAINTEXT://localhost:9092,CONTROLLER://localhost:9093
+controller.listener.names=CONTROLLER
+listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL
+num.network.threads=3
+num.io.threads=8
+socket.send.buffer.bytes=102400
+socket.receive.buffer.bytes=102400
+socket.request.max.bytes=104857600
+log.dirs=/tmp/kraft-combined-logs
+num.partitions=1
+num.recovery.threads.per.data.dir=1
+offsets.topic.replication.factor=1
+share.coordinator.state.topic.replication.factor=1
+share.coordinator.state.topic.min.isr=1
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
+log.retention.hours=168
+log.segment.bytes=1073741824
+log.retention.check.interval.ms=300000
+";
+
+/// Errors come back as text, with the file's folder cut off.
+fn load_text(text: &str, overrides: &[&str]) -> Result<Loaded, String> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("server.properties");
+    std::fs::write(&path, text).unwrap();
+    let overrides: Vec<_> = overrides.iter().map(|argument| argument.to_string()).collect();
+    load(Some(&path), &overrides)
+        .map_err(|e| e.to_string().replace(&format!("{}/", folder.path().display()), ""))
+}
+
+fn config(text: &str) -> BrokerConfig {
+    load_text(text, &[]).unwrap().config
+}
+
+fn listener(name: &str, host: &str, port: u16, advertised: Option<(&str, u16)>) -> Listener {
+    let advertised = advertised.map(|(host, port)| (host.into(), port));
+    Listener { name: name.into(), host: host.into(), port, advertised }
+}
+
+#[test]
+fn nothing_configured_means_loopback_and_a_local_folder() {
+    let Loaded { config, notices, warnings } = load(None, &[]).unwrap();
+    assert_eq!(config.listeners, [listener("PLAINTEXT", "127.0.0.1", 9092, None)]);
+    assert_eq!(config.log_dirs, [Path::new("./millrace-data")]);
+    assert_eq!(config.metadata_log_dir, config.log_dirs[0]);
+    assert_eq!((config.node_id, config.max_connections, config.socket_send_buffer_bytes), (None, None, None));
+    assert_eq!((notices, warnings), (vec![], vec![]));
+}
+
+#[test]
+fn kafkas_stock_file_loads_with_one_notice() {
+    let Loaded { config, notices, warnings } = load_text(STOCK, &[]).unwrap();
+    assert_eq!(config.listeners, [listener("PLAINTEXT", "", 9092, Some(("localhost", 9092)))]);
+    assert_eq!(config.node_id, Some(1));
+    assert_eq!(warnings, [""; 0]);
+    let [notice] = &notices[..] else { panic!("{notices:?}") };
+    assert!(notice.contains("num.io.threads, num.network.threads"), "{notice}");
+}
+
+#[test]
+fn untidy_files_load_like_tidy_ones() {
+    let untidy = format!("\u{feff}{}", STOCK.replace('=', " = ").replace('\n', " \t\r\n\r\n  "));
+    assert_eq!(config(&untidy), config(STOCK));
+}
+
+#[test]
+fn overrides_beat_the_file_and_can_unset() {
+    let overrides = ["num.partitions=4", "num.partitions = 5", "broker.rack="];
+    let config = load_text("num.partitions=3\nbroker.rack=a", &overrides).unwrap().config;
+    assert_eq!((config.num_partitions, config.rack), (5, None));
+    assert_eq!(
+        load_text("", &["num.shards"]).unwrap_err(),
+        "--override \"num.shards\" is not of the form KEY=VALUE"
+    );
+    assert!(load_text("", &["num.shards=0"]).unwrap_err().starts_with("--override: num.shards=\"0\": "));
+}
+
+#[test]
+fn older_names_work_and_newer_ones_win() {
+    assert_eq!(config("broker.id=0").node_id, Some(0));
+    assert_eq!(config("broker.id=-1\nnode.id=3").node_id, Some(3));
+    assert_eq!(config("log.dir=a").log_dirs, [Path::new("a")]);
+    let loaded = load_text("log.dirs=b, c d,\nlog.dir=a", &[]).unwrap();
+    assert_eq!(loaded.config.log_dirs, [Path::new("b"), Path::new("c d")]);
+    assert_eq!(loaded.notices, ["ignoring log.dir (log.dirs takes precedence)"]);
+}
+
+#[test]
+fn listeners_take_names_and_ipv6() {
+    let text = "listeners=in://[::1]:1, OUT://0.0.0.0:1\nadvertised.listeners=out://example.org:2\n\
+                listener.security.protocol.map=IN:PLAINTEXT, out:plaintext";
+    assert_eq!(
+        config(text).listeners,
+        [listener("IN", "::1", 1, None), listener("OUT", "0.0.0.0", 1, Some(("example.org", 2)))]
+    );
+}
+
+#[test]
+fn the_advertised_address_is_one_that_clients_can_use() {
+    assert_eq!(listener("A", "::1", 0, None).advertised_address(7), ("::1".into(), 7));
+    assert_eq!(listener("A", "", 0, Some(("a", 0))).advertised_address(7), ("a".into(), 7));
+    assert_eq!(listener("A", "", 7, Some(("a", 8))).advertised_address(7), ("a".into(), 8));
+    for wildcard in ["", "0.0.0.0", "::"] {
+        let (host, _) = listener("A", wildcard, 7, None).advertised_address(7);
+        assert!(!host.is_empty() && host != wildcard, "{host}");
+    }
+}
+
+#[test]
+fn a_quorum_of_this_node_alone_is_accepted() {
+    let container = "node.id=2\nlisteners=PLAINTEXT://:9092,C://:9093\ncontroller.listener.names=C\n\
+                     advertised.listeners=PLAINTEXT://kafka:9092\ncontroller.quorum.";
+    for quorum in ["voters=2@kafka:9093", "bootstrap.servers=kafka:9093"] {
+        assert_eq!(config(&format!("{container}{quorum}")).listeners.len(), 1);
+    }
+    assert!(load_text(&format!("{container}bootstrap.servers=elsewhere:9093"), &[]).is_err());
+}
+
+#[test]
+fn shard_cpus_take_ranges() {
+    assert_eq!(config("shard.cpus=6, 0-2").shard_cpus, Some(vec![6, 0, 1, 2]));
+}
+
+#[test]
+fn never_is_a_time_that_fits_a_clock() {
+    for never in ["-1", "9223372036854775807"] {
+        let idle_ms = config(&format!("connections.max.idle.ms={never}")).connections_max_idle_ms;
+        assert!((1 << 40..1 << 43).contains(&idle_ms), "{idle_ms}");
+    }
+}
+
+#[test]
+fn errors_name_the_line_the_key_and_the_cure() {
+    for (line, cure) in [
+        ("num.partitions=many", "write a whole number"),
+        ("num.partitions=0", "at least 1"),
+        ("log.segment.bytes=1GB", "without units"),
+        ("log.retention.hours=0", "-1 for no limit"),
+        ("delete.topic.enable=yes", "true or false"),
+        ("log.dirs=/data # fast disk", "a line of its own"),
+        ("log.dirs=\"/data\"", "remove them"),
+        ("log.dirs=~/data", "full path"),
+        ("log.dirs=a,a/", "each folder once"),
+        ("log.dir=", "at least one"),
+        ("broker.id=2", "contradicts node.id=1"),
+        ("shard.cpus=3-1", "like 0,2,4-7"),
+        ("shard.cpus=0-2,1", "each core once"),
+        ("listeners=localhost:9092", "like PLAINTEXT://localhost:9092"),
+        ("listeners=PLAINTEXT://:99999", "NAME://HOST:PORT"),
+        ("listeners=", "add one"),
+        ("listeners=SSL://:9093", "use PLAINTEXT"),
+        ("listeners=INSIDE://:9092", "add INSIDE:PLAINTEXT"),
+        ("listeners=PLAINTEXT://:1,PLAINTEXT://:2", "its own name"),
+        ("listeners=PLAINTEXT://:1,OTHER://:1", "share port 1"),
+        ("listener.security.protocol.map=PLAINTEXT", "NAME:PROTOCOL"),
+        ("advertised.listeners=PLAINTEXT://0.0.0.0:1", "this machine's name"),
+        ("advertised.listeners=OTHER://a:1", "not in listeners"),
+        ("zookeeper.connect=localhost:2181", "remove this setting"),
+        ("process.roles=broker", "broker,controller"),
+        ("controller.quorum.voters=1@a:1,2@b:1", "other voters"),
+        ("controller.quorum.voters=2@b:1", "set node.id=2"),
+        ("controller.quorum.bootstrap.servers=localhost:1,localhost:2", "other controllers"),
+        ("authorizer.class.name=StandardAuthorizer", "remove this setting"),
+        ("listener.name.a.ssl.client.auth=required", "remove this setting"),
+        ("remote.log.storage.system.enable=true", "set it to false"),
+        ("queued.max.request.bytes=1000", "below socket.request.max.bytes"),
+        ("group.consumer.session.timeout.ms=6000", "below group.consumer.min.session.timeout.ms=45000"),
+        ("group.consumer.assignors=com.example.Mine", "uniform, range"),
+    ] {
+        let message = load_text(&format!("node.id=1\n\n{line}"), &[]).unwrap_err();
+        let place = format!("server.properties:3: {}", line.split('=').next().unwrap());
+        assert!(message.starts_with(&place) && message.contains(cure), "{line}: {message}");
+    }
+}
+
+#[test]
+fn all_bad_values_are_reported_at_once_and_secrets_never() {
+    let message = load_text("ssl.key.password=hunter2\nnum.partitions=x", &[]).unwrap_err();
+    assert_eq!(message.lines().count(), 2, "{message}");
+    assert!(!message.contains("hunter2"), "{message}");
+}
+
+#[test]
+fn likely_mistakes_get_a_warning() {
+    for (text, hint) in [
+        ("num.partition=3", "did you mean num.partitions?"),
+        ("KAFKA_LOG_DIRS=a", "did you mean log.dirs?"),
+        ("colour=red", "colour: unknown setting, ignored"),
+        ("retention.ms=1", "its default is set by log.retention.ms"),
+        ("port=9093", "use listeners"),
+        ("num.partitions=2\nnum.partitions=3", "line 2 sets it again, and wins"),
+        ("advertised.listeners=PLAINTEXT://example.org:9092", "set listeners=PLAINTEXT://:9092"),
+    ] {
+        let warnings = load_text(text, &[]).unwrap().warnings;
+        assert!(matches!(&warnings[..], [only] if only.ends_with(hint)), "{text}: {warnings:?}");
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_read_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let message = load(Some(&folder.path().join("absent")), &[]).unwrap_err().to_string();
+    assert!(message.contains("absent") && message.contains("No such file"), "{message}");
+    assert!(load_text(&"#".repeat(2 << 20), &[]).unwrap_err().contains("too large"));
+}

@@ -1,0 +1,30 @@
+//! Every broker and topic setting of Kafka 4.4, what Millrace does with each, and which value applies.
+//!
+//! The tables are the one source for validation, DescribeConfigs and `docs/configuration.md`.
+
+mod broker;
+mod broker_ignored;
+mod broker_refused;
+mod layers;
+mod setting;
+mod topic;
+mod validate;
+mod value;
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+pub use layers::{Described, Layers, Source, Synonym};
+pub use setting::{Allowed, Section, Setting, Support, Table};
+pub use validate::{is_dynamic, validate_broker_configs, validate_topic_configs};
+pub use value::{Kind, Value};
+
+/// Settings as a user wrote them, by name.
+pub type Configs = BTreeMap<String, String>;
+
+pub static TOPIC: LazyLock<Table> = LazyLock::new(|| Table::new(&[topic::SECTIONS]));
+pub static BROKER: LazyLock<Table> =
+    LazyLock::new(|| Table::new(&[broker::SECTIONS, broker_ignored::SECTIONS, broker_refused::SECTIONS]));
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,63 @@
+//! Checks of the settings that clients send. The messages are Kafka's where it has one.
+
+use super::{BROKER, Configs, Layers, Setting, TOPIC, Value};
+
+/// Whether a broker setting can change at run time: those that give topics their defaults can.
+pub fn is_dynamic(name: &str) -> bool {
+    name == "producer.id.expiration.ms" || TOPIC.iter().any(|setting| setting.inherits.first() == Some(&name))
+}
+
+/// Checks all the settings that a topic would have.
+pub fn validate_topic_configs(configs: &Configs) -> Result<(), String> {
+    for (name, text) in configs {
+        check(
+            TOPIC.get(name).ok_or_else(|| format!("Unknown topic config name: {}", shortened(name)))?,
+            text,
+        )?;
+    }
+    check_compaction_lags(&Configs::new(), configs)
+}
+
+/// Checks all the run-time settings that a broker, or the cluster, would have.
+pub fn validate_broker_configs(configs: &Configs) -> Result<(), String> {
+    let mut fixed = Vec::new();
+    for (name, text) in configs {
+        match BROKER.get(name) {
+            None => return Err(format!("Unknown broker config name: {}", shortened(name))),
+            Some(setting) if is_dynamic(name) => check(setting, text)?,
+            Some(setting) => fixed.push(setting.name),
+        }
+    }
+    if !fixed.is_empty() {
+        return Err(format!("Cannot update these configs dynamically: [{}]", fixed.join(", ")));
+    }
+    check_compaction_lags(configs, &Configs::new())
+}
+
+fn check(setting: &Setting, text: &str) -> Result<(), String> {
+    const MAX_VALUE_BYTES: usize = i16::MAX as usize;
+    let checked = match text.len() {
+        // The older versions of DescribeConfigs could not carry it.
+        length if length > MAX_VALUE_BYTES => {
+            Err(format!("Value must be no longer than {MAX_VALUE_BYTES} bytes"))
+        }
+        _ => setting.accept(text).map(drop),
+    };
+    checked
+        .map_err(|why| format!("Invalid value {} for configuration {}: {why}", shortened(text), setting.name))
+}
+
+fn check_compaction_lags(broker: &Configs, topic: &Configs) -> Result<(), String> {
+    let lag_ms = |name| Layers::of_file(broker).topic_value(topic, name).and_then(Value::integer);
+    match (lag_ms("min.compaction.lag.ms"), lag_ms("max.compaction.lag.ms")) {
+        (Some(min), Some(max)) if min > max => Err(format!(
+            "conflict topic config setting min.compaction.lag.ms ({min}) > max.compaction.lag.ms ({max})"
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// Keeps a message that quotes a client within what a response can carry.
+fn shortened(text: &str) -> &str {
+    &text[..text.floor_char_boundary(256)]
+}

@@ -1,1 +1,32 @@
-//! Millrace's runtime crate.
+//! What a shard runs on: a pinned executor with one io_uring, and the sockets, files, timers and
+//! mailboxes that it drives.
+//!
+//! The free functions and the types that are not `Send` work only on a thread that [`start`] made.
+//! Wakers work from any thread. All of Millrace's `unsafe` is in this crate.
+#![allow(unsafe_code)]
+
+mod blocking;
+mod budget;
+mod cpus;
+mod disk;
+mod executor;
+mod file;
+mod mailbox;
+mod ring;
+mod signal;
+mod socket;
+mod timer;
+mod unavailable;
+
+pub use async_task::Task;
+pub use blocking::off_shard;
+pub use budget::{Budget, Permit};
+pub use cpus::{allowed_cpus, default_shard_count};
+pub use disk::RingDisk;
+pub use executor::{ShardThread, pause, spawn, start, task};
+pub use file::File;
+pub use mailbox::Mailbox;
+pub use signal::Signal;
+pub use socket::{Listener, Socket};
+pub use timer::{now_ms, sleep, sleep_until, timeout, timeout_at};
+pub use unavailable::StartError;

@@ -1,0 +1,152 @@
+//! The real file system, for the log: writes go through the shard's ring.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+
+use bytes::Bytes;
+use io_uring::{opcode, types::Fd};
+use millrace_log::disk::{DirEntry, Disk, Open};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+
+use crate::blocking::off_shard;
+use crate::executor::{current, pause};
+use crate::file::File;
+
+const MAX_PARTS_PER_WRITE: usize = libc::UIO_MAXIOV as usize;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RingDisk;
+
+/// All that a write in flight points to.
+struct Write {
+    _file: File,
+    _parts: Vec<Bytes>,
+    vectors: Vec<libc::iovec>,
+}
+
+async fn with_path<T: Send + 'static>(path: &Path, work: impl FnOnce(&Path) -> T + Send + 'static) -> T {
+    let path = path.to_owned();
+    off_shard(move || work(&path)).await
+}
+
+fn list(path: &Path) -> io::Result<Vec<DirEntry>> {
+    let mut entries = Vec::new();
+    for entry in std::fs::read_dir(path)? {
+        let entry = entry?;
+        let meta = match std::fs::metadata(entry.path()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            other => other?,
+        };
+        entries.push(DirEntry {
+            name: entry.file_name().to_string_lossy().into_owned(),
+            is_dir: meta.is_dir(),
+            size_bytes: meta.len(),
+            modified_ms: meta.mtime().saturating_mul(1000).saturating_add(meta.mtime_nsec() / 1_000_000),
+        });
+    }
+    Ok(entries)
+}
+
+impl Disk for RingDisk {
+    type File = File;
+
+    async fn open(&self, path: &Path, how: Open) -> io::Result<File> {
+        // A file that was open lately is found without the disk, and so without leaving the shard.
+        let flags = OFlags::RDWR | OFlags::CLOEXEC;
+        if how == Open::Existing
+            && let Ok(fd) = rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::CACHED)
+        {
+            return Ok(File::new(fd.into()));
+        }
+        let empty = how == Open::Empty;
+        let open = move |path: &Path| {
+            std::fs::File::options().read(true).write(true).create(empty).truncate(empty).open(path)
+        };
+        with_path(path, open).await.map(File::new)
+    }
+
+    async fn read_at(&self, file: &File, position: u64, len: usize) -> io::Result<Bytes> {
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(len).map_err(|_| io::ErrorKind::OutOfMemory)?;
+        while bytes.len() < len {
+            match file.read_cached(position + bytes.len() as u64, len - bytes.len(), &mut bytes) {
+                Ok(0) => break,
+                Ok(_) => {}
+                Err(_) => {
+                    let file = file.clone();
+                    return off_shard(move || read_rest(&file, position, len, bytes)).await;
+                }
+            }
+        }
+        Ok(bytes.into())
+    }
+
+    async fn write_at(&self, file: &File, position: u64, parts: Vec<Bytes>) -> io::Result<usize> {
+        let vector =
+            |part: &Bytes| libc::iovec { iov_base: part.as_ptr().cast_mut().cast(), iov_len: part.len() };
+        let vectors = parts.iter().take(MAX_PARTS_PER_WRITE).map(vector).collect();
+        let write = Box::new(Write { _file: file.clone(), _parts: parts, vectors });
+        let fd = Fd(file.as_fd().as_raw_fd());
+        let entry =
+            opcode::Writev::new(fd, write.vectors.as_ptr(), write.vectors.len() as u32).offset(position);
+        // SAFETY: `write` owns the descriptor, the vectors and the bytes that they point to.
+        let (written, _) = unsafe { current().ring.run(entry.build(), write) }.await;
+        Ok(written? as usize)
+    }
+
+    async fn sync(&self, file: &File) -> io::Result<()> {
+        let file = file.clone();
+        off_shard(move || file.std().sync_data()).await
+    }
+
+    async fn truncate(&self, file: &File, len: u64) -> io::Result<()> {
+        let file = file.clone();
+        off_shard(move || file.std().set_len(len)).await
+    }
+
+    async fn list_dir(&self, path: &Path) -> io::Result<Vec<DirEntry>> {
+        with_path(path, list).await
+    }
+
+    async fn create_dir(&self, path: &Path) -> io::Result<()> {
+        with_path(path, |path| std::fs::create_dir(path)).await
+    }
+
+    async fn sync_dir(&self, path: &Path) -> io::Result<()> {
+        with_path(path, |path| std::fs::File::open(path)?.sync_all()).await
+    }
+
+    async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let to = to.to_owned();
+        with_path(from, |from| std::fs::rename(from, to)).await
+    }
+
+    async fn remove_file(&self, path: &Path) -> io::Result<()> {
+        with_path(path, |path| std::fs::remove_file(path)).await
+    }
+
+    async fn remove_dir_all(&self, path: &Path) -> io::Result<()> {
+        with_path(path, |path| std::fs::remove_dir_all(path)).await
+    }
+
+    async fn pause(&self) {
+        pause().await;
+    }
+}
+
+fn read_rest(file: &File, position: u64, len: usize, mut bytes: Vec<u8>) -> io::Result<Bytes> {
+    let mut filled = bytes.len();
+    bytes.resize(len, 0);
+    while filled < len {
+        match file.std().read_at(&mut bytes[filled..], position + filled as u64) {
+            Ok(0) => break,
+            Ok(read) => filled += read,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    bytes.truncate(filled);
+    Ok(bytes.into())
+}

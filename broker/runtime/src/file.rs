@@ -1,0 +1,110 @@
+//! An open segment file, which any shard may hold, and what the page cache has of it.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::Arc;
+
+use crate::blocking::{self, off_shard};
+use crate::executor::current;
+
+/// The same number on every architecture but Alpha; from Linux 6.5.
+const SYS_CACHESTAT: libc::c_long = 451;
+/// Without `cachestat`, one byte is tried in each stretch of this size.
+const PROBE_STEP_BYTES: usize = 64 << 10;
+const WARM_CHUNK_BYTES: usize = 128 << 10;
+
+#[derive(Clone, Debug)]
+pub struct File(Arc<Handle>);
+
+#[derive(Debug)]
+struct Handle {
+    file: Option<std::fs::File>,
+    broker_cpus: Arc<[usize]>,
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        // The last close of a removed file frees all its blocks and pages, which takes long.
+        let removed = |file: &mut std::fs::File| file.metadata().is_ok_and(|meta| meta.nlink() == 0);
+        if let Some(file) = self.file.take_if(removed) {
+            blocking::submit(&self.broker_cpus, Box::new(move || drop(file)));
+        }
+    }
+}
+
+impl AsFd for File {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.std().as_fd()
+    }
+}
+
+impl File {
+    pub(crate) fn new(file: std::fs::File) -> Self {
+        Self(Arc::new(Handle { file: Some(file), broker_cpus: current().broker_cpus.clone() }))
+    }
+
+    pub(crate) fn std(&self) -> &std::fs::File {
+        self.0.file.as_ref().expect("taken only on drop")
+    }
+
+    /// Appends up to `len` bytes from `position` to `out`, as far as the page cache has them.
+    pub(crate) fn read_cached(&self, position: u64, len: usize, out: &mut Vec<u8>) -> io::Result<usize> {
+        let spare = &mut out.spare_capacity_mut()[..len];
+        let target = libc::iovec { iov_base: spare.as_mut_ptr().cast(), iov_len: len };
+        // SAFETY: `target` describes `len` writable bytes.
+        let read =
+            unsafe { libc::preadv2(self.std().as_raw_fd(), &target, 1, position as i64, libc::RWF_NOWAIT) };
+        let read = usize::try_from(read).map_err(|_| io::Error::last_os_error())?;
+        // SAFETY: the kernel has filled `read` bytes of the spare capacity.
+        unsafe { out.set_len(out.len() + read) };
+        Ok(read)
+    }
+
+    /// Whether reading this range would return without waiting for the disk.
+    pub(crate) fn is_resident(&self, position: u64, len: usize) -> bool {
+        let last = position + len.saturating_sub(1) as u64;
+        let page_bytes = rustix::param::page_size() as u64;
+        let present = match self.cached_pages(position, len) {
+            Some(pages) => pages > last / page_bytes - position / page_bytes,
+            None => (position..last).step_by(PROBE_STEP_BYTES).all(|at| self.has_byte(at)),
+        };
+        // Pages count as cached while read-ahead is still filling them, and the last is filled last.
+        present && self.has_byte(last)
+    }
+
+    fn has_byte(&self, position: u64) -> bool {
+        let mut byte = [0];
+        let flags = rustix::io::ReadWriteFlags::NOWAIT;
+        // A file system that can't tell (tmpfs, some overlays) gives another error.
+        rustix::io::preadv2(self, &mut [io::IoSliceMut::new(&mut byte)], position, flags)
+            != Err(rustix::io::Errno::AGAIN)
+    }
+
+    fn cached_pages(&self, position: u64, len: usize) -> Option<u64> {
+        let range = [position, len as u64];
+        let mut counts = [0u64; 5];
+        // SAFETY: the arrays have the layouts of `struct cachestat_range` and `struct cachestat`.
+        let status = unsafe {
+            libc::syscall(SYS_CACHESTAT, self.std().as_raw_fd(), range.as_ptr(), counts.as_mut_ptr(), 0)
+        };
+        (status == 0).then_some(counts[0])
+    }
+
+    /// Brings a range into the page cache, off the shard.
+    pub(crate) async fn warm(&self, position: u64, len: usize) -> io::Result<()> {
+        let file = self.clone();
+        off_shard(move || {
+            let whole = std::num::NonZeroU64::new(len as u64);
+            rustix::fs::fadvise(&file, position, whole, rustix::fs::Advice::WillNeed)?;
+            // Advice only starts the reads. Reading is what waits for them.
+            let mut chunk = vec![0; len.min(WARM_CHUNK_BYTES)];
+            for done in (0..len).step_by(WARM_CHUNK_BYTES) {
+                let step = (len - done).min(WARM_CHUNK_BYTES);
+                file.std().read_exact_at(&mut chunk[..step], position + done as u64)?;
+            }
+            Ok(())
+        })
+        .await
+    }
+}

@@ -1,3 +1,5 @@
 //! Millrace's server crate.
 
 pub mod config;
+pub mod control;
+pub mod folders;

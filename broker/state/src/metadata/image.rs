@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use imbl::OrdMap;
+use imbl::{OrdMap, OrdSet, Vector};
 use millrace_wire::{Id128, TopicId};
 
 pub type NodeId = i32;
@@ -21,11 +21,34 @@ pub struct Image {
     /// Settings changed at run time: for one broker, or under `None` for all of them.
     pub broker_configs: OrdMap<Option<NodeId>, Arc<BTreeMap<String, String>>>,
     pub next_producer_id: i64,
+    /// The latest deletions: the proof that a partition's folder may be removed.
+    pub deleted_topics: OrdSet<TopicId>,
+    /// `deleted_topics`, oldest first.
+    pub deletion_order: Vector<TopicId>,
+    /// The topics with a dot in their name, by that name with underscores for dots.
+    pub dotted_topics: OrdMap<String, TopicId>,
+    /// Over all topics.
+    pub partition_count: usize,
 }
 
 impl Image {
     pub fn topic_named(&self, name: &str) -> Option<&Arc<TopicImage>> {
         self.topics.get(self.topic_ids.get(name)?)
+    }
+
+    /// The topic whose name is `name` once dots and underscores count as the same character.
+    pub fn topic_named_like(&self, name: &str) -> Option<&Arc<TopicImage>> {
+        let undotted = super::names::undotted(name);
+        self.topics.get(self.topic_ids.get(undotted.as_str()).or_else(|| self.dotted_topics.get(&undotted))?)
+    }
+
+    /// The brokers that are not fenced, by rising id.
+    pub fn live_brokers(&self) -> impl Iterator<Item = &Arc<BrokerImage>> {
+        self.brokers.values().filter(|broker| !broker.fenced)
+    }
+
+    pub fn is_live(&self, broker: NodeId) -> bool {
+        self.brokers.get(&broker).is_some_and(|broker| !broker.fenced)
     }
 }
 
@@ -36,14 +59,31 @@ pub struct Endpoint {
     pub port: u16,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// One of a broker's log folders.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Directory {
+    pub id: Id128,
+    /// Only for messages: a folder that is moved keeps its id.
+    pub path: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct BrokerImage {
     pub id: NodeId,
     pub epoch: i64,
     pub fenced: bool,
     pub endpoints: Vec<Endpoint>,
     pub rack: Option<String>,
-    pub directories: Vec<Id128>,
+    pub directories: Vec<Directory>,
+    /// Random for each run of the broker's process.
+    pub incarnation: Id128,
+    pub max_feature_level: u16,
+}
+
+impl BrokerImage {
+    pub fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
+        self.endpoints.iter().find(|endpoint| endpoint.listener == listener)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,5 +1,14 @@
-//! The cluster's metadata.
+//! The cluster's metadata: the records of its log, and the image that replaying them builds.
+//!
+//! Only [`Image::replay`] changes an image, so every node that replays the same records holds the same one.
 
 mod image;
+mod names;
+pub mod records;
+mod replay;
+pub mod stored;
 
-pub use image::{BrokerImage, Endpoint, Image, NO_LEADER, NodeId, PartitionImage, TopicImage};
+pub use image::{BrokerImage, Directory, Endpoint, Image, NO_LEADER, NodeId, PartitionImage, TopicImage};
+pub use names::{CONSUMER_OFFSETS_TOPIC, TRANSACTION_STATE_TOPIC, is_internal_topic, validate_topic_name};
+pub use records::Record;
+pub use replay::{DELETIONS_REMEMBERED, FEATURE_LEVEL, ReplayError};

@@ -1,0 +1,127 @@
+//! One blocking connection that speaks through `kafka-protocol` alone.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::marker::PhantomData;
+use std::net::TcpStream;
+use std::time::Duration;
+
+use bytes::{BufMut, Bytes};
+use kafka_protocol::messages::{RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+
+use crate::{PATIENCE, text};
+
+pub struct Client {
+    stream: TcpStream,
+    next_correlation_id: i32,
+}
+
+/// A request that was sent, and whose response can be received.
+pub struct Sent<R> {
+    correlation_id: i32,
+    version: i16,
+    request: PhantomData<R>,
+}
+
+impl Client {
+    pub const ID: &str = "millrace-tests";
+
+    #[track_caller]
+    pub fn connect(address: &str) -> Self {
+        Self::try_connect(address).expect("the broker accepts a connection")
+    }
+
+    pub fn try_connect(address: &str) -> io::Result<Self> {
+        let stream = TcpStream::connect(address)?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(PATIENCE))?;
+        Ok(Self { stream, next_correlation_id: 1 })
+    }
+
+    /// For bytes that no codec would write.
+    pub fn stream(&mut self) -> &mut TcpStream {
+        &mut self.stream
+    }
+
+    #[track_caller]
+    pub fn call<R: Request>(&mut self, request: &R, version: i16) -> R::Response {
+        self.try_call(request, version).expect("the broker answers")
+    }
+
+    pub fn try_call<R: Request>(&mut self, request: &R, version: i16) -> io::Result<R::Response> {
+        let sent = self.try_send(request, version)?;
+        self.try_receive(sent)
+    }
+
+    #[track_caller]
+    pub fn send<R: Request>(&mut self, request: &R, version: i16) -> Sent<R> {
+        self.try_send(request, version).expect("the request is sent")
+    }
+
+    pub fn try_send<R: Request>(&mut self, request: &R, version: i16) -> io::Result<Sent<R>> {
+        let (frame, sent) = self.frame(request, version);
+        self.stream.write_all(&frame)?;
+        Ok(sent)
+    }
+
+    /// The request's whole frame, for the caller to send.
+    pub fn frame<R: Request>(&mut self, request: &R, version: i16) -> (Vec<u8>, Sent<R>) {
+        let correlation_id = self.next_correlation_id;
+        self.next_correlation_id += 1;
+        let header = RequestHeader::default()
+            .with_request_api_key(R::KEY)
+            .with_request_api_version(version)
+            .with_correlation_id(correlation_id)
+            .with_client_id(Some(text(Self::ID)));
+        let mut frame = vec![0; 4];
+        header.encode(&mut frame, R::header_version(version)).expect("the header encodes");
+        request.encode(&mut frame, version).expect("the request encodes at this version");
+        let length = frame.len() as u32 - 4;
+        (&mut frame[..]).put_u32(length);
+        (frame, Sent { correlation_id, version, request: PhantomData })
+    }
+
+    #[track_caller]
+    pub fn receive<R: Request>(&mut self, sent: Sent<R>) -> R::Response {
+        self.try_receive(sent).expect("the broker answers")
+    }
+
+    /// Panics on a response that is out of order, malformed, or longer than its fields.
+    pub fn try_receive<R: Request>(&mut self, sent: Sent<R>) -> io::Result<R::Response> {
+        let mut frame = self.read_frame()?;
+        let header = ResponseHeader::decode(&mut frame, R::Response::header_version(sent.version));
+        assert_eq!(header.expect("the header decodes").correlation_id, sent.correlation_id);
+        let response = R::Response::decode(&mut frame, sent.version).expect("the response decodes");
+        assert!(frame.is_empty(), "{} bytes follow the response", frame.len());
+        Ok(response)
+    }
+
+    /// The next frame, without its length.
+    pub fn read_frame(&mut self) -> io::Result<Bytes> {
+        let mut length = [0; 4];
+        self.stream.read_exact(&mut length)?;
+        let mut frame = vec![0; u32::from_be_bytes(length) as usize];
+        self.stream.read_exact(&mut frame)?;
+        Ok(frame.into())
+    }
+
+    /// Whether nothing arrives for `duration`. A slow machine can only make this true.
+    pub fn stays_silent(&mut self, duration: Duration) -> bool {
+        self.stream.set_read_timeout(Some(duration)).expect("a timeout is set");
+        let peeked = self.stream.peek(&mut [0]);
+        self.stream.set_read_timeout(Some(PATIENCE)).expect("a timeout is set");
+        peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    }
+
+    /// Waits for the broker to close the connection without having answered.
+    #[track_caller]
+    pub fn expect_closed(mut self) {
+        match self.stream.read(&mut [0]) {
+            Ok(0) => {}
+            Err(error) if error.kind() == ErrorKind::ConnectionReset => {}
+            Ok(_) => panic!("the broker answered, and should have closed the connection"),
+            Err(error) => panic!("the broker did not close the connection: {error}"),
+        }
+    }
+}

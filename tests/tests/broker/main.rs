@@ -1,0 +1,3 @@
+//! Black-box tests of `millrace server`, in one binary so that they are linked once.
+
+mod versions;

@@ -12,6 +12,8 @@ pub mod frame;
 mod ids;
 pub mod produce;
 pub mod properties;
+#[cfg(test)]
+mod tests;
 mod varint;
 
 pub use bounded::MAX_REQUEST_FIELDS;

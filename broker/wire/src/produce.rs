@@ -8,7 +8,7 @@ use crate::{ErrorCode, TopicRef, WireError};
 
 const FIRST_FLEXIBLE_VERSION: i16 = 9;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
     pub transactional_id: Option<String>,
     pub acks: i16,
@@ -16,13 +16,13 @@ pub struct Request {
     pub topics: Vec<Topic>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Topic {
     pub topic: TopicRef,
     pub partitions: Vec<Partition>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Partition {
     pub index: i32,
     /// Split from the request's frame.

@@ -3,11 +3,10 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
 
-use bytes::{BufMut, Bytes, BytesMut};
-use kafka_protocol::messages::{
-    ApiKey, ApiVersionsRequest, ApiVersionsResponse, RequestHeader, ResponseHeader, TopicName,
-};
-use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+use bytes::Bytes;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse, TopicName};
+use kafka_protocol::protocol::{Request, StrBytes};
+use millrace_wire::frame;
 
 use crate::ClientError;
 
@@ -65,23 +64,10 @@ pub(crate) fn encode_request<R: Request>(
     version: i16,
     correlation_id: i32,
     client_id: &StrBytes,
-) -> Result<BytesMut, ClientError> {
-    let header = RequestHeader::default()
-        .with_request_api_key(R::KEY)
-        .with_request_api_version(version)
-        .with_correlation_id(correlation_id)
-        .with_client_id(Some(client_id.clone()));
-    let mut frame = BytesMut::with_capacity(256);
-    frame.put_i32(0);
-    header
-        .encode(&mut frame, R::header_version(version))
-        .and_then(|()| request.encode(&mut frame, version))
-        .map_err(|cause| {
-            ClientError::Other(format!("cannot write {:?} version {version}: {cause}", api_key::<R>()))
-        })?;
-    let length = frame.len() as u32 - 4;
-    frame[..4].copy_from_slice(&length.to_be_bytes());
-    Ok(frame)
+) -> Result<Bytes, ClientError> {
+    frame::encode_request(correlation_id, Some(client_id.clone().into_bytes()), version, request).map_err(
+        |cause| ClientError::Other(format!("cannot write {:?} version {version}: {cause}", api_key::<R>())),
+    )
 }
 
 /// Checks the length and the correlation id that start a response, before any memory is reserved for it.
@@ -107,8 +93,8 @@ pub(crate) fn decode_response<R: Request>(
     version: i16,
     address: &str,
 ) -> Result<R::Response, ClientError> {
-    ResponseHeader::decode(&mut frame, R::Response::header_version(version))
-        .and_then(|_| R::Response::decode(&mut frame, version))
+    frame::split_response_head(&mut frame, api_key::<R>(), version)
+        .and_then(|_| frame::decode_response::<R>(frame, version))
         .map_err(|cause| {
             ClientError::protocol(address, format!("bad {:?} response: {cause}", api_key::<R>()))
         })

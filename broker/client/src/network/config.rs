@@ -1,0 +1,50 @@
+//! The settings that producers and consumers share.
+
+use std::time::Duration;
+
+use crate::{ClientError, Settings, parse_addresses};
+
+#[derive(Clone, Debug)]
+pub struct NetworkConfig {
+    pub bootstrap: Vec<String>,
+    pub client_id: String,
+    pub request_timeout: Duration,
+    pub connect_timeout: Duration,
+    pub retry_backoff: Duration,
+    pub reconnect_backoff: Duration,
+    pub reconnect_backoff_max: Duration,
+    pub metadata_max_age: Duration,
+    /// `None` leaves the size to the kernel's tuning.
+    pub send_buffer_bytes: Option<usize>,
+    pub receive_buffer_bytes: Option<usize>,
+}
+
+impl NetworkConfig {
+    /// Takes its own keys out of `settings`, and refuses security settings.
+    pub fn take_from(settings: &mut Settings) -> Result<Self, ClientError> {
+        if settings.get("security.protocol").is_some_and(|name| name.eq_ignore_ascii_case("PLAINTEXT")) {
+            settings.take("security.protocol");
+        }
+        settings.refuse("security.protocol", "this client speaks PLAINTEXT only")?;
+        settings.refuse("interceptor.classes", "this client loads no Java classes")?;
+        let bootstrap = settings
+            .take("bootstrap.servers")
+            .ok_or_else(|| ClientError::Config("bootstrap.servers is not set".to_owned()))?;
+        let mut buffer_bytes = |key| {
+            let size = settings.take_number(key, -1..=i32::MAX.into())?;
+            Ok::<_, ClientError>(size.and_then(|size| usize::try_from(size).ok()))
+        };
+        Ok(Self {
+            send_buffer_bytes: buffer_bytes("send.buffer.bytes")?,
+            receive_buffer_bytes: buffer_bytes("receive.buffer.bytes")?,
+            bootstrap: parse_addresses(&bootstrap)?,
+            client_id: settings.take("client.id").unwrap_or_else(|| "millrace".to_owned()),
+            request_timeout: settings.take_millis("request.timeout.ms", 30_000)?,
+            connect_timeout: settings.take_millis("socket.connection.setup.timeout.ms", 10_000)?,
+            retry_backoff: settings.take_millis("retry.backoff.ms", 100)?,
+            reconnect_backoff: settings.take_millis("reconnect.backoff.ms", 50)?,
+            reconnect_backoff_max: settings.take_millis("reconnect.backoff.max.ms", 1_000)?,
+            metadata_max_age: settings.take_millis("metadata.max.age.ms", 300_000)?,
+        })
+    }
+}

@@ -1,0 +1,77 @@
+//! Why an operation failed, or a batch was turned away.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use millrace_wire::{ErrorCode, TopicId};
+
+use crate::names::CHECKPOINT;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum LogError {
+    #[error("offset {offset} is outside the log, which spans {start_offset} to {end_offset}")]
+    OffsetOutOfRange { offset: i64, start_offset: i64, end_offset: i64 },
+    #[error("cannot {action} {path:?}: {cause}")]
+    Io { action: &'static str, path: PathBuf, kind: io::ErrorKind, cause: String },
+    #[error(
+        "cannot sync {path:?}: {cause}. Written data may be lost, so the partition is offline. \
+         Repair the disk and restart the broker"
+    )]
+    SyncFailed { path: PathBuf, cause: String },
+    #[error(
+        "{path:?} is damaged: {problem}. The partition is offline. Stop the broker and restore the file; or \
+         delete {CHECKPOINT:?} from the same folder, and the next start keeps all that it can read and sets \
+         the rest aside"
+    )]
+    Damaged { path: PathBuf, problem: String },
+    #[error(
+        "{path:?} holds a record of type {kind}, version {version}, which this release cannot read. \
+         Run the release that wrote it"
+    )]
+    UnknownFormat { path: PathBuf, kind: u16, version: u16 },
+    #[error("{dir:?} belongs to the topic with id {found}, not {expected}. Move the folder away")]
+    OtherTopic { dir: PathBuf, found: TopicId, expected: TopicId },
+    #[error("the log is closed")]
+    Closed,
+    /// Operations start again when they meet this, so callers never see it.
+    #[error("the segment was deleted or compacted while it was being read")]
+    SegmentRetired,
+}
+
+impl LogError {
+    pub fn code(&self) -> ErrorCode {
+        match self {
+            Self::OffsetOutOfRange { .. } => ErrorCode::OffsetOutOfRange,
+            Self::Closed => ErrorCode::NotLeaderOrFollower,
+            _ => ErrorCode::KafkaStorageError,
+        }
+    }
+
+    pub(crate) fn io(action: &'static str, path: &Path, error: io::Error) -> Self {
+        Self::Io { action, path: path.to_owned(), kind: error.kind(), cause: error.to_string() }
+    }
+
+    pub(crate) fn sync_failed(path: &Path, error: io::Error) -> Self {
+        Self::SyncFailed { path: path.to_owned(), cause: error.to_string() }
+    }
+
+    pub(crate) fn damaged(path: PathBuf, problem: impl ToString) -> Self {
+        Self::Damaged { path, problem: problem.to_string() }
+    }
+
+    pub(crate) fn is_missing_file(&self) -> bool {
+        matches!(self, Self::Io { kind: io::ErrorKind::NotFound, .. })
+    }
+
+    pub(crate) fn is_disk_full(&self) -> bool {
+        matches!(self, Self::Io { kind: io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded, .. })
+    }
+}
+
+/// A batch that was not appended.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub code: ErrorCode,
+    pub message: String,
+}

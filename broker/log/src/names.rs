@@ -1,0 +1,44 @@
+//! The names of the files in a partition's folder.
+
+pub const TOPIC_ID: &str = "partition.metadata";
+pub const CHECKPOINT: &str = "checkpoint.state";
+pub const NEXT_CHECKPOINT: &str = "checkpoint.next";
+
+const OFFSET_DIGITS: usize = 20;
+
+/// A file that belongs to the segment with some base offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SegmentFile {
+    Batches,
+    Index,
+    /// What compaction wrote to replace the batches.
+    Compacted {
+        generation: u32,
+    },
+}
+
+impl SegmentFile {
+    pub fn name(self, base_offset: i64) -> String {
+        match self {
+            Self::Batches => format!("{base_offset:020}.log"),
+            Self::Index => format!("{base_offset:020}.seek"),
+            Self::Compacted { generation } => format!("{base_offset:020}.{generation}.compacted"),
+        }
+    }
+
+    pub fn parse(name: &str) -> Option<(i64, Self)> {
+        let (digits, suffix) = name.split_at_checked(OFFSET_DIGITS)?;
+        let base_offset = digits.parse().ok().filter(|&offset| offset >= 0)?;
+        let file = match suffix.strip_prefix('.')? {
+            "log" => Self::Batches,
+            "seek" => Self::Index,
+            other => Self::Compacted { generation: other.strip_suffix(".compacted")?.parse().ok()? },
+        };
+        (file.name(base_offset) == name).then_some((base_offset, file))
+    }
+}
+
+/// Bytes that recovery took out of a segment. Nothing reads or removes them.
+pub fn set_aside(base_offset: i64, position: u64, now_ms: i64) -> String {
+    format!("{base_offset:020}.{position}.{now_ms}.aside")
+}

@@ -50,6 +50,8 @@ impl Survey {
                 return Err(BatchError::MalformedRecord);
             }
         } else {
+            // A request may hold thousands of batches, each too small to pause in.
+            pause().await;
             let mut turn = None;
             loop {
                 let stream = Stream::new(header, payload)?;

@@ -69,7 +69,7 @@ impl From<BatchError> for Rejection {
 /// Checks one partition's records from a Produce request, and leaves in `records` the batch to append.
 ///
 /// That is the batch as it came, unless its max timestamp, its records' offsets or its codec have to
-/// change. `pause` is awaited after about every 256 KiB of a codec's work.
+/// change. `pause` is awaited before a codec starts, and after about every 256 KiB of its work.
 pub async fn validate(
     records: &mut BytesMut,
     produce_version: i16,
@@ -180,6 +180,7 @@ async fn rewrite(
     // With this flag, the reader would hide the records' own timestamps.
     header.attributes &= !BatchHeader::LOG_APPEND_TIME;
     header.write(batch);
+    pause().await;
     let _turn = Turn::take().await;
     let max_record_bytes = MAX_REWRITTEN_RECORD_BYTES.max(rules.max_message_bytes as usize);
     let mut records = Records::with_record_limit(batch, max_record_bytes)?;

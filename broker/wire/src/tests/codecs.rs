@@ -134,7 +134,7 @@ fn a_bomb_is_given_up_at_the_limit_and_pauses_on_the_way() {
     let outcome = pin!(validation).poll(&mut Context::from_waker(Waker::noop()));
     assert!(matches!(outcome, Poll::Ready(Err(Rejection { code: ErrorCode::MessageTooLarge, .. }))));
     let most = MAX_DECOMPRESSED_BYTES / (256 << 10);
-    assert!((most / 2..=most).contains(&pauses.get()), "{pauses:?}");
+    assert!((most / 2..=most + 1).contains(&pauses.get()), "{pauses:?}");
     assert_eq!(read(&zeros(900)), Err(crate::batch::BatchError::TooLarge(MAX_DECOMPRESSED_BYTES)));
 }
 
@@ -157,7 +157,10 @@ fn a_snappy_block_cannot_claim_memory_that_it_could_not_fill() {
 #[test]
 fn few_large_batches_are_in_progress_at_once_and_small_ones_pass_them() {
     let (suspended, most_suspended) = (Cell::new(0), Cell::new(0));
-    let pause = async || {
+    let pause = async |holds_a_decoder: bool| {
+        if !holds_a_decoder {
+            return;
+        }
         suspended.set(suspended.get() + 1);
         most_suspended.set(most_suspended.get().max(suspended.get()));
         let mut first_poll = true;
@@ -167,7 +170,11 @@ fn few_large_batches_are_in_progress_at_once_and_small_ones_pass_them() {
         .await;
         suspended.set(suspended.get() - 1);
     };
-    let job = async || validate(&mut zeros(1), 13, &Rules::default(), NOW_MS, &pause).await.unwrap();
+    let job = async || {
+        let started = Cell::new(false);
+        let pause = async || pause(started.replace(true)).await;
+        validate(&mut zeros(1), 13, &Rules::default(), NOW_MS, pause).await.unwrap()
+    };
     let mut jobs: Vec<_> = (0..10).map(|_| Box::pin(job())).collect();
     while !jobs.is_empty() {
         jobs.retain_mut(|job| job.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());

@@ -1,3 +1,13 @@
 //! Black-box tests of `millrace server`, in one binary so that they are linked once.
 
+mod bad_input;
+mod crashes;
+mod fetch;
+mod fetch_sessions;
+mod idempotence;
+mod limits;
+mod offsets;
+mod process;
+mod produce;
+mod storage;
 mod versions;

@@ -1,0 +1,106 @@
+//! The broker within the operating system's limits, and its own.
+
+use std::io::Write;
+use std::time::Duration;
+
+use kafka_protocol::messages::{ApiVersionsRequest, MetadataRequest};
+use millrace_tests::records::{batch, decode, values};
+use millrace_tests::requests::{self, FETCH_VERSION, PRODUCE_VERSION};
+use millrace_tests::{Broker, Client, Topic, wait_until};
+
+/// Fetches until each partition has given its records, as one response need not serve all.
+fn first_values(client: &mut Client, topic: &Topic, partitions: i32) -> Vec<Vec<String>> {
+    let mut found = vec![Vec::new(); partitions as usize];
+    loop {
+        let missing: Vec<_> = (0..partitions).filter(|&index| found[index as usize].is_empty()).collect();
+        if missing.is_empty() {
+            return found;
+        }
+        let response =
+            client.call(&requests::fetch(topic, missing.iter().map(|&index| (index, 0))), FETCH_VERSION);
+        for partition in &response.responses[0].partitions {
+            assert_eq!(partition.error_code, 0);
+            found[partition.partition_index as usize] = values(&decode(&partition.records));
+        }
+        assert!(!found[missing[0] as usize].is_empty());
+    }
+}
+
+#[test]
+fn ten_thousand_partitions_work_with_4096_open_files() {
+    const PARTITIONS: i32 = 10_000;
+    let mut broker = Broker::setup().ulimit("-n 4096").start();
+    let mut client = broker.client();
+    let topic = client.create_topic("wide", PARTITIONS, &[]);
+    // Large enough to be sent from its file, which must be open for that.
+    let value = |partition: i32| format!("{partition:5000}");
+    let request =
+        requests::produce(&topic, (0..PARTITIONS).map(|partition| (partition, batch(&[value(partition)]))));
+    for answer in client.call(&request, PRODUCE_VERSION).responses.remove(0).partition_responses {
+        assert_eq!((answer.error_code, answer.base_offset), (0, 0), "{answer:?}");
+    }
+    let expected: Vec<_> = (0..PARTITIONS).map(|partition| vec![value(partition)]).collect();
+    assert!(first_values(&mut client, &topic, PARTITIONS) == expected);
+    broker.restart();
+    assert!(first_values(&mut broker.client(), &topic, PARTITIONS) == expected);
+}
+
+#[test]
+fn a_flood_of_connections_leaves_files_for_the_log() {
+    let broker = Broker::setup().ulimit("-n 256").set("socket.listen.backlog.size", 1024).start();
+    let mut early = broker.client();
+    early.ping();
+    let flood: Vec<_> = (0..300).map(|_| broker.client()).collect();
+    let topic = early.create_topic("t", 4, &[]);
+    assert_eq!(early.append(&topic, 3, batch(&["a"])), 0);
+    drop(flood);
+    wait_until("a new connection to be served", || {
+        broker.client().try_call(&ApiVersionsRequest::default(), 0).is_ok()
+    });
+}
+
+#[test]
+fn an_idle_connection_is_closed() {
+    let broker = Broker::setup().set("connections.max.idle.ms", 200).start();
+    broker.client().expect_closed();
+}
+
+/// Writes `frame` again and again without reading, until the broker takes no more.
+fn write_until_held_back(client: &mut Client, frame: &[u8]) {
+    const MORE_THAN_SOCKETS_BUFFER_BYTES: usize = 256 << 20;
+    client.stream().set_write_timeout(Some(Duration::from_millis(500))).unwrap();
+    let frames = frame.repeat((64 << 10) / frame.len() + 1);
+    let attempts = MORE_THAN_SOCKETS_BUFFER_BYTES / frames.len();
+    assert!(
+        (0..attempts).any(|_| client.stream().write_all(&frames).is_err()),
+        "the broker reads without bound"
+    );
+}
+
+#[test]
+fn a_client_that_stops_reading_is_held_back() {
+    let broker = Broker::setup().set("num.shards", 1).start();
+    let mut other = broker.client();
+    let topic = other.create_topic("t", 50, &[]);
+    other.append(&topic, 0, batch(&[vec![0; 900_000]]));
+    let before_bytes = broker.peak_resident_bytes();
+
+    let refused = requests::produce(&topic, (100..150).map(|partition| (partition, Default::default())));
+    let frames = [
+        other.frame(&requests::fetch(&topic, [(0, 0)]), FETCH_VERSION).0,
+        other.frame(&MetadataRequest::default().with_topics(None), 12).0,
+        other.frame(&refused, PRODUCE_VERSION).0,
+    ];
+    let mut stuck = frames.map(|frame| {
+        let mut client = broker.client();
+        write_until_held_back(&mut client, &frame);
+        client
+    });
+    assert_eq!(other.append(&topic, 0, batch(&["served"])), 1);
+    assert!(broker.peak_resident_bytes() < before_bytes + (48 << 20));
+    // Held back, not dropped: the responses flow once it reads.
+    for client in &mut stuck {
+        let sizes: Vec<_> = (0..20).map(|_| client.read_frame().unwrap().len()).collect();
+        assert!(sizes.iter().all(|&size| size > 1000), "{sizes:?}");
+    }
+}

@@ -1,5 +1,5 @@
-//! The Kafka client behind the command line and loadgen. It works against any Kafka broker, starts no
-//! threads and needs no io_uring.
+//! The Kafka client behind the command line and loadgen. It works against any Kafka broker and needs no
+//! io_uring. Only [`group`] starts a thread.
 //!
 //! [`Connection`] and [`Cluster`] make one blocking call at a time, for administration. [`Producer`] and
 //! [`Fetcher`] pipeline requests over non-blocking sockets, and do their I/O inside their callers' calls.
@@ -8,6 +8,7 @@ mod cluster;
 mod connection;
 mod error;
 mod fetcher;
+pub mod group;
 mod metadata;
 mod network;
 mod producer;

@@ -8,6 +8,7 @@ mod input;
 mod listeners;
 mod quorum;
 mod review;
+mod topic;
 
 use std::path::{Path, PathBuf};
 
@@ -16,6 +17,7 @@ pub use groups::{GroupSettings, MigrationPolicy};
 use input::Input;
 pub use listeners::Listener;
 use millrace_wire::properties::PropertiesError;
+pub use topic::TopicSettings;
 
 #[derive(Debug)]
 pub struct Loaded {

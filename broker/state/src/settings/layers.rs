@@ -1,5 +1,7 @@
 //! Which value applies: a topic's own, this broker's, all brokers', the file's, or the default.
 
+use std::borrow::Cow;
+
 use super::{BROKER, Configs, Setting, TOPIC, Value, is_dynamic};
 use crate::metadata::{Image, NodeId};
 
@@ -14,10 +16,10 @@ pub enum Source {
 }
 
 /// One place where a setting has a value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Synonym<'a> {
     pub name: &'static str,
-    pub value: &'a str,
+    pub value: Cow<'a, str>,
     pub source: Source,
 }
 
@@ -57,27 +59,39 @@ impl<'a> Layers<'a> {
     /// `None` for a setting that is unknown, or unset and without a default.
     pub fn broker_value(self, name: &str) -> Option<Value<'a>> {
         let setting = BROKER.get(name)?;
-        setting.kind.parse(self.places(std::slice::from_ref(&setting.name)).next()?.value).ok()
+        let (_, text, _) = self.places(std::slice::from_ref(&setting.name)).next()?;
+        setting.kind.parse(text).ok()
     }
 
     /// `None` for a setting that is unknown, or unset and without a default.
     pub fn topic_value(self, topic: &'a Configs, name: &str) -> Option<Value<'a>> {
         let setting = TOPIC.get(name)?;
-        let Some(place) = self.topic_places(topic, setting).next() else { return setting.default_value() };
-        Some(match setting.kind.parse(place.value).ok()? {
+        if let Some(text) = topic.get(name) {
+            return setting.kind.parse(text).ok();
+        }
+        let Some((broker_name, text, _)) = self.places(setting.inherits).next() else {
+            return setting.default_value();
+        };
+        Some(match setting.kind.parse(text).ok()? {
             Value::Integer(number) if number < 0 && name == "retention.ms" => Value::Integer(-1),
-            Value::Integer(number) => Value::Integer(number.saturating_mul(scale(place.name))),
+            Value::Integer(number) => Value::Integer(number.saturating_mul(scale(broker_name))),
             other => other,
         })
     }
 
     pub fn describe_topic(self, topic: &'a Configs) -> impl Iterator<Item = Described<'a>> {
         let shown = TOPIC.iter().filter(|setting| !setting.internal || topic.contains_key(setting.name));
-        shown.map(move |setting| Described {
-            setting,
-            value: self.topic_value(topic, setting.name).map(|value| value.to_string()),
-            read_only: false,
-            synonyms: self.topic_places(topic, setting).collect(),
+        shown.map(move |setting| {
+            let value = self.topic_value(topic, setting.name).map(|value| value.to_string());
+            let own = value.as_ref().filter(|_| topic.contains_key(setting.name));
+            let own = own.map(|value| Synonym {
+                name: setting.name,
+                value: value.clone().into(),
+                source: Source::Topic,
+            });
+            let inherited = setting.inherits.first().map(|name| self.synonyms(name, setting.inherits));
+            let synonyms = own.into_iter().chain(inherited.into_iter().flatten()).collect();
+            Described { setting, value, read_only: false, synonyms }
         })
     }
 
@@ -87,7 +101,7 @@ impl<'a> Layers<'a> {
             setting,
             value: self.broker_value(setting.name).map(|value| value.to_string()),
             read_only: !is_dynamic(setting.name),
-            synonyms: self.places(family(setting)).collect(),
+            synonyms: self.synonyms(setting.name, family(setting)).collect(),
         })
     }
 
@@ -95,27 +109,29 @@ impl<'a> Layers<'a> {
     pub fn describe_all_brokers(self) -> impl Iterator<Item = Described<'a>> {
         self.all_brokers.into_iter().flatten().filter_map(|(name, value)| {
             let setting = BROKER.get(name)?;
-            let synonyms = vec![Synonym { name: setting.name, value, source: Source::AllBrokers }];
+            let synonyms =
+                vec![Synonym { name: setting.name, value: value.into(), source: Source::AllBrokers }];
             Some(Described { setting, value: Some(value.clone()), read_only: false, synonyms })
         })
     }
 
-    fn topic_places(
+    /// Kafka starts the list where `name` itself has a value. So a `retention.ms` that comes from
+    /// `log.retention.hours` has no synonyms, and counts as a default.
+    fn synonyms(
         self,
-        topic: &'a Configs,
-        setting: &'static Setting,
+        name: &'static str,
+        family: &'static [&'static str],
     ) -> impl Iterator<Item = Synonym<'a>> {
-        let own =
-            topic.get(setting.name).map(|value| Synonym { name: setting.name, value, source: Source::Topic });
-        own.into_iter().chain(self.places(setting.inherits))
+        let all =
+            self.places(family).map(|(name, text, source)| Synonym { name, value: text.into(), source });
+        all.skip_while(move |synonym| synonym.name != name)
     }
 
-    fn places(self, names: &'static [&'static str]) -> impl Iterator<Item = Synonym<'a>> {
+    /// Each name, text and source among these broker settings, the strongest first.
+    fn places(self, names: &'static [&'static str]) -> impl Iterator<Item = (&'static str, &'a str, Source)> {
         let sources = [Source::ThisBroker, Source::AllBrokers, Source::File, Source::Default];
         sources.into_iter().flat_map(move |source| {
-            names
-                .iter()
-                .filter_map(move |&name| Some(Synonym { name, value: self.text(source, name)?, source }))
+            names.iter().filter_map(move |&name| Some((name, self.text(source, name)?, source)))
         })
     }
 

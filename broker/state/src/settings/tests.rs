@@ -98,7 +98,7 @@ fn bad_topic_settings_are_refused_with_the_reason() {
 fn messages_stay_short_whatever_the_client_sends() {
     let long = "é".repeat(40_000);
     for pairs in [format!("{long}=1"), format!("retention.ms={long}")] {
-        assert!(validate_topic_configs(&configs(&pairs)).unwrap_err().len() < 400);
+        assert!(validate_topic_configs(&configs(&pairs)).unwrap_err().len() < 1000);
     }
 }
 

@@ -38,7 +38,7 @@ pub(super) const SECTIONS: &[Section] = &[
             key("segment.index.bytes", Int, "10485760")
                 .at_least(4)
                 .inherits(&["log.index.size.max.bytes"])
-                .doc("Index size at which a new segment starts."),
+                .doc("Size at which an index gets sparser."),
             key("index.interval.bytes", Int, "4096")
                 .at_least(0)
                 .inherits(&["log.index.interval.bytes"])

@@ -1,4 +1,6 @@
 //! Checks of the settings that clients send. The messages are Kafka's where it has one.
+//!
+//! They quote only the start of a client's text, so that a response can always carry them.
 
 use super::{BROKER, Configs, Layers, Setting, TOPIC, Value};
 
@@ -10,10 +12,7 @@ pub fn is_dynamic(name: &str) -> bool {
 /// Checks all the settings that a topic would have.
 pub fn validate_topic_configs(configs: &Configs) -> Result<(), String> {
     for (name, text) in configs {
-        check(
-            TOPIC.get(name).ok_or_else(|| format!("Unknown topic config name: {}", shortened(name)))?,
-            text,
-        )?;
+        check(TOPIC.get(name).ok_or_else(|| format!("Unknown topic config name: {name:.256}"))?, text)?;
     }
     check_compaction_lags(&Configs::new(), configs)
 }
@@ -23,13 +22,16 @@ pub fn validate_broker_configs(configs: &Configs) -> Result<(), String> {
     let mut fixed = Vec::new();
     for (name, text) in configs {
         match BROKER.get(name) {
-            None => return Err(format!("Unknown broker config name: {}", shortened(name))),
+            None => return Err(format!("Unknown broker config name: {name:.256}")),
             Some(setting) if is_dynamic(name) => check(setting, text)?,
             Some(setting) => fixed.push(setting.name),
         }
     }
     if !fixed.is_empty() {
         return Err(format!("Cannot update these configs dynamically: [{}]", fixed.join(", ")));
+    }
+    if Layers::of_file(configs).broker_value("log.retention.ms") == Some(Value::Integer(0)) {
+        return Err("log.retention.ms must be at least 1, or -1 for no limit".into());
     }
     check_compaction_lags(configs, &Configs::new())
 }
@@ -43,8 +45,7 @@ fn check(setting: &Setting, text: &str) -> Result<(), String> {
         }
         _ => setting.accept(text).map(drop),
     };
-    checked
-        .map_err(|why| format!("Invalid value {} for configuration {}: {why}", shortened(text), setting.name))
+    checked.map_err(|why| format!("Invalid value {text:.256} for configuration {}: {why}", setting.name))
 }
 
 fn check_compaction_lags(broker: &Configs, topic: &Configs) -> Result<(), String> {
@@ -55,9 +56,4 @@ fn check_compaction_lags(broker: &Configs, topic: &Configs) -> Result<(), String
         )),
         _ => Ok(()),
     }
-}
-
-/// Keeps a message that quotes a client within what a response can carry.
-fn shortened(text: &str) -> &str {
-    &text[..text.floor_char_boundary(256)]
 }

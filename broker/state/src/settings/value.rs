@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use indexmap::IndexSet;
+
 /// The numbers are those of DescribeConfigs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -41,7 +43,11 @@ impl fmt::Display for Kind {
 }
 
 fn split_list(text: &str) -> Vec<&str> {
-    if text.is_empty() { Vec::new() } else { text.split(',').map(str::trim).collect() }
+    if text.is_empty() {
+        return Vec::new();
+    }
+    let distinct: IndexSet<_> = text.split(',').map(str::trim).collect();
+    distinct.into_iter().collect()
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -48,6 +48,7 @@ struct Range<D: Disk> {
     segment: SegmentRef<D>,
     from: u64,
     to: u64,
+    next_offset: i64,
 }
 
 impl<D: Disk> Log<D> {
@@ -61,16 +62,27 @@ impl<D: Disk> Log<D> {
         max_bytes: u32,
         at_least_one: bool,
     ) -> Result<Slice<D::File>, LogError> {
+        Ok(self.read_on(offset, until_offset, max_bytes, at_least_one).await?.0)
+    }
+
+    /// As `read`, with the offset at which the next read goes on.
+    pub async fn read_on(
+        &self,
+        offset: i64,
+        until_offset: i64,
+        max_bytes: u32,
+        at_least_one: bool,
+    ) -> Result<(Slice<D::File>, i64), LogError> {
         let wanted = Wanted { offset, until_offset, max_bytes, at_least_one };
         self.until_settled(async || {
-            let Some(Range { segment, from, to }) = self.locate(wanted).await? else {
-                return Ok(Slice::Empty);
+            let Some(Range { segment, from, to, next_offset }) = self.locate(wanted).await? else {
+                return Ok((Slice::Empty, offset));
             };
             if let Some(copy) = segment.tail.borrow().get(from, to) {
-                return Ok(Slice::Memory(copy));
+                return Ok((Slice::Memory(copy), next_offset));
             }
             let file = (*self.lease(&segment).await?.file).clone();
-            Ok(Slice::File { file, position: from, len: (to - from) as u32 })
+            Ok((Slice::File { file, position: from, len: (to - from) as u32 }, next_offset))
         })
         .await
     }
@@ -79,7 +91,7 @@ impl<D: Disk> Log<D> {
     pub async fn read_bytes(&self, offset: i64, max_bytes: u32) -> Result<Bytes, LogError> {
         let wanted = Wanted { offset, until_offset: i64::MAX, max_bytes, at_least_one: true };
         self.until_settled(async || {
-            let Some(Range { segment, from, to }) = self.locate(wanted).await? else {
+            let Some(Range { segment, from, to, .. }) = self.locate(wanted).await? else {
                 return Ok(Bytes::new());
             };
             let bytes = self.read_exact(&segment, from, (to - from) as usize).await?;
@@ -146,7 +158,7 @@ impl<D: Disk> Log<D> {
         }
         segment.index.borrow_mut().move_bookmark(offset, to.offset);
         segment.tail.borrow_mut().note_reader_at(to.position);
-        Ok((to.position > from.position).then_some(Range { segment, from: from.position, to: to.position }))
+        Ok((to.position > from.position).then_some(Range { segment, from: from.position, to: to.position, next_offset: to.offset }))
     }
 
     /// The place before the first batch that reaches `offset`.

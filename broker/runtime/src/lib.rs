@@ -15,6 +15,8 @@ mod mailbox;
 mod ring;
 mod signal;
 mod socket;
+#[cfg(test)]
+mod tests;
 mod timer;
 mod unavailable;
 

@@ -1,5 +1,19 @@
-//! Millrace's server crate.
+//! The Millrace broker: configuration, shards, connections, request handlers and the control thread.
+//!
+//! [`run`] is the whole of it. `docs/architecture.md` has the threads and a record's way through them.
 
+mod complaints;
 pub mod config;
+mod connection;
 pub mod control;
+mod descriptors;
 pub mod folders;
+mod handlers;
+mod listeners;
+mod node;
+mod partition;
+mod run;
+mod shard;
+mod watch;
+
+pub use run::run;

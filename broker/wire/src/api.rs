@@ -24,6 +24,7 @@ pub const SERVED: &[Api] = &[
     api(ApiKey::ApiVersions, 0, 4),
     api(ApiKey::DeleteRecords, 0, 2),
     api(ApiKey::OffsetForLeaderEpoch, 2, 4),
+    api(ApiKey::DescribeLogDirs, 1, 4),
 ];
 
 pub fn served(key: i16) -> Option<&'static Api> {

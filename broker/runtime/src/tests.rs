@@ -1,0 +1,168 @@
+use std::cell::RefCell;
+use std::io::{IoSlice, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use futures_lite::future::{poll_once, yield_now};
+use futures_util::future::join_all;
+use millrace_log::Disk;
+use millrace_log::disk::Open;
+
+use crate::*;
+
+fn shard<T: Send + 'static>(main: impl AsyncFnOnce() -> T + Send + 'static) -> ShardThread<T> {
+    let cpus = allowed_cpus();
+    start("test".into(), cpus[0], cpus.into(), main).unwrap()
+}
+
+fn socket_pair() -> (TcpStream, TcpStream) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    (TcpStream::connect(listener.local_addr().unwrap()).unwrap(), listener.accept().unwrap().0)
+}
+
+fn pattern(len: usize) -> Vec<u8> {
+    (0..len).map(|index| (index % 251) as u8).collect()
+}
+
+/// Beside the test's binary, as the temporary folder may be in memory.
+fn folder_on_disk() -> tempfile::TempDir {
+    tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap()
+}
+
+#[test]
+fn a_full_mailbox_holds_senders_back_and_loses_nothing() {
+    const COUNT: usize = 20_000;
+    let mailbox = Arc::new(Mailbox::new(2));
+    let senders = [0, 1, 2].map(|sender| {
+        let mailbox = mailbox.clone();
+        shard(async move || {
+            for number in 0..COUNT {
+                mailbox.send((sender, number)).await;
+            }
+        })
+    });
+    let receiver = shard(async move || {
+        let mut next = [0; 3];
+        for _ in 0..3 * COUNT {
+            let (sender, number): (usize, _) = mailbox.receive().await;
+            assert_eq!(number, next[sender]);
+            next[sender] += 1;
+        }
+        next
+    });
+    assert_eq!(receiver.join(), [COUNT; 3]);
+    senders.into_iter().for_each(ShardThread::join);
+}
+
+#[test]
+fn a_budget_serves_in_order_and_skips_who_left() {
+    let order = shard(async || {
+        let (budget, order) = (Budget::new(10), Rc::new(RefCell::new(Vec::new())));
+        let held = budget.take(6).await;
+        let taker = |amount| {
+            let (budget, order) = (budget.clone(), order.clone());
+            task(async move {
+                let _permit = budget.take(amount).await;
+                order.borrow_mut().push(amount);
+            })
+        };
+        let (leaver, huge, small) = (taker(9), taker(99), taker(1));
+        yield_now().await;
+        assert!(budget.is_contended() && order.borrow().is_empty());
+        drop((leaver, held));
+        join_all([huge, small]).await;
+        order.take()
+    });
+    assert_eq!(order.join(), [99, 1]);
+}
+
+#[test]
+fn timers_fire_beside_a_task_that_never_sleeps() {
+    let outcomes = shard(async || {
+        let _busy = task(async {
+            loop {
+                pause().await;
+            }
+        });
+        let short = || sleep(Duration::from_millis(1));
+        (timeout(Duration::MAX, short()).await, timeout(Duration::from_millis(1), sleep(Duration::MAX)).await)
+    });
+    assert_eq!(outcomes.join(), (Some(()), None));
+}
+
+#[test]
+fn more_writes_than_the_ring_holds_all_land_even_if_abandoned() {
+    const COUNT: usize = 3000;
+    let folder = folder_on_disk();
+    let path = folder.path().join("file");
+    let stored = shard(async move || {
+        let file = RingDisk.open(&path, Open::Empty).await.unwrap();
+        let write = |index: usize| {
+            let parts = pattern(COUNT * 2)[index * 2..][..2].iter().map(|&byte| Bytes::from(vec![byte])).collect();
+            RingDisk.write_at(&file, index as u64 * 2, parts)
+        };
+        assert!(poll_once(write(0)).await.is_none());
+        assert!(join_all((1..COUNT).map(write)).await.into_iter().all(|written| written.unwrap() == 2));
+        while RingDisk.read_at(&file, 1, 1).await.unwrap()[0] == 0 {
+            yield_now().await;
+        }
+        RingDisk.read_at(&file, 0, COUNT * 3).await.unwrap()
+    });
+    assert_eq!(stored.join(), pattern(COUNT * 2));
+}
+
+#[test]
+fn a_cold_range_is_warmed_off_the_shard_and_sent_whole() {
+    const LEN: usize = 8 << 20;
+    let folder = folder_on_disk();
+    let path = folder.path().join("file");
+    std::fs::write(&path, pattern(LEN)).unwrap();
+    let (mut client, server) = socket_pair();
+    let sender = shard(async move || {
+        let (file, socket) = (RingDisk.open(&path, Open::Existing).await.unwrap(), Socket::new(server).unwrap());
+        assert!(file.is_resident(1, LEN - 1));
+        RingDisk.sync(&file).await.unwrap();
+        let evict = || rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+        evict();
+        let in_memory_only = rustix::fs::fstatfs(&file).unwrap().f_type == libc::TMPFS_MAGIC;
+        assert!(in_memory_only || !file.is_resident(1, LEN - 1));
+        socket.send_file(&file, 1, LEN - 1).await.unwrap();
+        evict();
+        assert_eq!(RingDisk.read_at(&file, 5, LEN).await.unwrap(), pattern(LEN)[5..]);
+        assert!(socket.send_file(&file, LEN as u64, 1).await.is_err());
+    });
+    let mut received = vec![0; LEN - 1];
+    client.read_exact(&mut received).unwrap();
+    sender.join();
+    assert!(received == pattern(LEN)[1..]);
+}
+
+#[test]
+fn a_socket_echoes_sees_the_end_and_closes_when_dropped() {
+    let (mut client, server) = socket_pair();
+    let (end, ended) = futures_channel::oneshot::channel::<()>();
+    let echo = shard(async move || {
+        let socket = Socket::new(server).unwrap();
+        let mut buffer = BytesMut::with_capacity(1 << 20);
+        loop {
+            socket.readable().await;
+            if socket.try_receive(&mut buffer, 1000).unwrap() == Some(0) {
+                break;
+            }
+        }
+        socket.hung_up().await;
+        socket.send(&mut buffer.chunks(100).map(IoSlice::new).collect::<Vec<_>>(), false).await.unwrap();
+        drop(socket);
+        let _ = ended.await;
+    });
+    client.write_all(&pattern(500_000)).unwrap();
+    client.shutdown(std::net::Shutdown::Write).unwrap();
+    let mut echoed = Vec::new();
+    client.read_to_end(&mut echoed).unwrap();
+    assert!(echoed == pattern(500_000));
+    drop(end);
+    echo.join();
+}

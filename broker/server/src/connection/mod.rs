@@ -1,0 +1,174 @@
+//! One client connection.
+//!
+//! Consecutive Produce requests overlap. Any other request waits until the replies before it have left,
+//! and the next frame is read only after its own reply has.
+
+mod frames;
+mod memory;
+mod replies;
+
+use std::io::{self, IoSlice};
+use std::net::{SocketAddr, TcpStream};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kafka_protocol::messages::ApiKey;
+use millrace_runtime::{self as runtime, Socket, timeout};
+use millrace_wire::frame::{HeadError, RequestHead, split_head};
+use millrace_wire::WireError;
+
+use frames::{Frame, Frames};
+pub use memory::RequestMemory;
+use replies::Replies;
+
+use crate::handlers::{self, Call, api_versions, fetch, produce};
+use crate::shard::Shard;
+
+/// How long a large request keeps its memory while the client leaves earlier replies unread.
+const PATIENCE_HOLDING_MEMORY: Duration = Duration::from_secs(5);
+
+/// Why a connection ends.
+#[derive(Debug)]
+pub enum Closing {
+    /// The client left, or stayed idle.
+    Quietly,
+    Because(String),
+}
+
+impl Closing {
+    fn not_reading() -> Self {
+        Self::Because("it does not read its replies".into())
+    }
+}
+
+impl From<io::Error> for Closing {
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, NotConnected, TimedOut};
+        match error.kind() {
+            BrokenPipe | ConnectionReset | NotConnected | TimedOut => Self::Quietly,
+            _ => Self::Because(error.to_string()),
+        }
+    }
+}
+
+impl From<WireError> for Closing {
+    fn from(error: WireError) -> Self {
+        Self::Because(format!("a request is malformed: {error}"))
+    }
+}
+
+/// A setting as a duration that is safe to add to the time.
+fn duration(ms: u64) -> Duration {
+    Duration::from_millis(ms.min(u64::from(u32::MAX) * 1000))
+}
+
+pub async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: SocketAddr, listener: Arc<str>) {
+    let closing = match Socket::new(stream) {
+        Ok(socket) => {
+            let patience = duration(shard.node.config.connections_max_idle_ms);
+            let connection = Connection { shard: &shard, socket, peer, listener, patience, replies: Rc::default() };
+            connection.run().await
+        }
+        Err(error) => error.into(),
+    };
+    if let Closing::Because(reason) = closing {
+        shard.complaints.warn(format_args!("closed the connection from {peer}: {reason}"));
+    }
+}
+
+struct Connection<'a> {
+    shard: &'a Rc<Shard>,
+    socket: Socket,
+    peer: SocketAddr,
+    listener: Arc<str>,
+    /// How long a reply may take to leave.
+    patience: Duration,
+    replies: Rc<Replies>,
+}
+
+impl Connection<'_> {
+    async fn run(&self) -> Closing {
+        let reading = async {
+            let mut frames = Frames::new(&self.socket, &self.shard.memory, &self.shard.node.config);
+            let mut sessions = fetch::Sessions::default();
+            let closing = loop {
+                self.replies.has_room().await;
+                let handled = async { self.handle(frames.next().await?, &mut sessions).await };
+                if let Err(closing) = handled.await {
+                    break closing;
+                }
+                runtime::pause().await;
+            };
+            drop(frames);
+            self.replies.all_sent().await;
+            closing
+        };
+        futures_lite::future::or(self.replies.send_all(&self.socket, self.patience), reading).await
+    }
+
+    async fn handle(&self, mut frame: Frame, sessions: &mut fetch::Sessions) -> Result<(), Closing> {
+        let head = match split_head(&mut frame.bytes) {
+            Ok(head) => head,
+            Err(HeadError::UnservedVersion { api: ApiKey::ApiVersions, correlation_id, .. }) => {
+                drop(frame);
+                self.replies.all_sent().await;
+                return self.send(api_versions::refuse_version(correlation_id)?).await;
+            }
+            Err(error) => return Err(Closing::Because(error.to_string())),
+        };
+        match head.api {
+            ApiKey::Produce => self.produce(head, frame).await,
+            ApiKey::Fetch => {
+                let request = millrace_wire::fetch::decode_request(&frame.bytes, head.version)?;
+                let RequestHead { version, correlation_id, .. } = head;
+                drop((head, frame));
+                self.replies.all_sent().await;
+                let response = fetch::handle(self.shard, sessions, request, version, &self.socket).await;
+                let sending = response.send(correlation_id, version, &self.socket);
+                Ok(timeout(self.patience, sending).await.ok_or_else(Closing::not_reading)??)
+            }
+            _ => Box::pin(self.other(head, frame)).await,
+        }
+    }
+
+    async fn produce(&self, head: RequestHead, frame: Frame) -> Result<(), Closing> {
+        let RequestHead { version, correlation_id, .. } = head;
+        drop(head);
+        let request = millrace_wire::produce::decode_request(frame.bytes, version)?;
+        let appending = produce::begin(self.shard, request, version).await;
+        let place = self.replies.take_place(appending.partition_count());
+        // A task of its own gives the memory back even while the client leaves earlier replies unread.
+        runtime::spawn(async move {
+            place.fill(appending.finish(correlation_id, version).await);
+            drop(frame.permit);
+        });
+        Ok(())
+    }
+
+    async fn other(&self, head: RequestHead, frame: Frame) -> Result<(), Closing> {
+        let RequestHead { api, version, correlation_id, .. } = head;
+        let client_id = head.client_id.map_or_else(String::new, |id| String::from_utf8_lossy(&id).into_owned());
+        let Frame { bytes, permit } = frame;
+        // A request that may park for long holds neither a shared buffer nor a part of the budget.
+        let (body, permit) = if bytes.len() <= memory::SMALL_FRAME_BYTES {
+            drop(permit);
+            (Bytes::copy_from_slice(&{ bytes }), None)
+        } else {
+            (bytes.freeze(), Some(permit).filter(|_| !matches!(api, ApiKey::JoinGroup | ApiKey::SyncGroup)))
+        };
+        let earlier_sent = self.replies.all_sent();
+        let patience = if permit.is_some() { PATIENCE_HOLDING_MEMORY } else { self.patience };
+        timeout(patience, earlier_sent).await.ok_or_else(Closing::not_reading)?;
+        let call = Call { shard: self.shard.clone(), version, client_id, peer: self.peer, listener: self.listener.clone() };
+        let reply = handlers::dispatch(&call, api, correlation_id, body).await?;
+        drop(permit);
+        self.send(reply).await
+    }
+
+    async fn send(&self, reply: Bytes) -> Result<(), Closing> {
+        let parts = &mut [IoSlice::new(&reply)];
+        Ok(timeout(self.patience, self.socket.send(parts, false)).await.ok_or_else(Closing::not_reading)??)
+    }
+}

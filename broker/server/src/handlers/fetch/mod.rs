@@ -1,0 +1,166 @@
+//! Fetch: gathers ranges from the owning shards, and waits until there is enough or the time is up.
+
+mod read;
+mod response;
+mod session;
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use indexmap::IndexMap;
+use millrace_log::Slice;
+use millrace_runtime::{Socket, timeout_at};
+use millrace_wire::ErrorCode;
+use millrace_wire::fetch::{PartitionResponse, Request, TopicResponse};
+
+use read::{Allowance, Reading, Wanted};
+use response::Response;
+use session::Session;
+pub use session::Sessions;
+
+use super::by_owner::ByOwner;
+use crate::shard::Shard;
+
+const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
+/// With the framing, a response must fit its 31-bit length.
+const MAX_RESPONSE_BYTES: usize = 1 << 30;
+
+/// By slot, in the order of the response. `None` only while a read is under way.
+type Readings = IndexMap<usize, Option<Result<Reading, ErrorCode>>, foldhash::fast::RandomState>;
+
+pub async fn handle(shard: &Rc<Shard>, sessions: &mut Sessions, request: Request, version: i16, socket: &Socket) -> Response {
+    let mut session = match sessions.open(&shard.node, &request, version >= FIRST_VERSION_WITH_TOPIC_IDS) {
+        Ok(session) => session,
+        Err(code) => return Response { error: Some(code), ..Response::default() },
+    };
+    let Request { max_wait_ms, min_bytes, max_bytes, read_committed, .. } = request;
+    drop(request);
+    let config = &shard.node.config;
+    let max_bytes = (max_bytes.max(0) as usize).min(config.fetch_max_bytes).min(MAX_RESPONSE_BYTES) as u32;
+    let min_bytes = (min_bytes.max(0) as usize).min(config.fetch_max_bytes) as u64;
+    let deadline = Instant::now() + Duration::from_millis(max_wait_ms.max(0) as u64);
+
+    let mut readings = Readings::default();
+    let mut tally = Tally::default();
+    loop {
+        let ranges = shard.node.descriptors.ranges_per_fetch;
+        let allowance = Allowance { version, bytes: max_bytes, ranges, first_is_free: true };
+        read_due(shard, &mut session, allowance, &mut readings, &mut tally).await;
+        if tally.is_final || tally.bytes >= min_bytes || tally.ranges >= ranges || session.entries.is_empty() {
+            break;
+        }
+        let news = async { Some(session.watch.news().await) };
+        let hung_up = async {
+            socket.hung_up().await;
+            None
+        };
+        let woken = timeout_at(deadline, futures_lite::future::or(news, hung_up)).await.flatten();
+        if woken.is_none() || Instant::now() >= deadline {
+            break;
+        }
+    }
+    let response = assemble(&mut session, readings, max_bytes, read_committed);
+    sessions.keep(session);
+    response
+}
+
+/// What the readings so far add up to.
+#[derive(Default)]
+struct Tally {
+    bytes: u64,
+    ranges: usize,
+    /// Something must be told at once.
+    is_final: bool,
+}
+
+fn weigh(reading: &Result<Reading, ErrorCode>) -> (u64, usize) {
+    reading.as_ref().map_or((0, 0), |it| {
+        (it.records.len().into(), matches!(it.records, Slice::File { .. }).into())
+    })
+}
+
+async fn read_due(shard: &Rc<Shard>, session: &mut Session, allowance: Allowance, readings: &mut Readings, tally: &mut Tally) {
+    let view = shard.view();
+    let mut by_owner = ByOwner::new(shard);
+    for slot in session.take_due() {
+        let (asked, topic) = (session.entries[slot].asked, view.resolve(&session.entries[slot].topic));
+        let routed = topic.and_then(|topic| Ok((topic.owner(asked.index)?, topic.image.id)));
+        match routed {
+            Ok((owner, topic)) => by_owner.push(owner, Wanted { slot, topic, asked }),
+            Err(_) => tally.is_final = true,
+        }
+        if let Some(Some(earlier)) = readings.insert(slot, routed.err().map(Err)) {
+            let (bytes, ranges) = weigh(&earlier);
+            (tally.bytes, tally.ranges) = (tally.bytes - bytes, tally.ranges - ranges);
+        }
+    }
+    let groups = by_owner.into_groups(shard.id);
+    let allowance = Allowance { ranges: allowance.ranges.div_ceil(groups.len().max(1)), ..allowance };
+    let calls = groups.into_iter().map(|(owner, wanted)| {
+        let watch = session.watch.clone();
+        shard.call(owner, move |owner| read::read_all(owner, wanted, watch, allowance))
+    });
+    for (slot, reading) in join_all(calls).await.into_iter().flatten() {
+        let (bytes, ranges) = weigh(&reading);
+        (tally.bytes, tally.ranges) = (tally.bytes + bytes, tally.ranges + ranges);
+        tally.is_final |= reading.as_ref().map_or(true, |it| it.held_back || it.diverging_epoch.is_some());
+        readings[&slot] = Some(reading);
+    }
+}
+
+/// Applies the response's byte limit, which each owner had all of, and leaves out what the client knows.
+fn assemble(session: &mut Session, readings: Readings, max_bytes: u32, read_committed: bool) -> Response {
+    let mut response = Response { session_id: session.id, ..Response::default() };
+    let mut room = max_bytes;
+    let mut served = Vec::new();
+    for (slot, reading) in readings {
+        let entry = &mut session.entries[slot];
+        let mut partition = PartitionResponse {
+            index: entry.asked.index,
+            error: None,
+            high_watermark: -1,
+            last_stable_offset: -1,
+            log_start_offset: -1,
+            aborted: None,
+            diverging_epoch: None,
+            records_bytes: 0,
+        };
+        let mut unfinished = true;
+        match reading.expect("every read has ended") {
+            Err(code) => partition.error = Some(code),
+            Ok(reading) => {
+                let size = reading.records.len();
+                let fits = size <= room.min(entry.asked.max_bytes.max(0) as u32);
+                if size > 0 && (fits || response.records.is_empty()) {
+                    room = room.saturating_sub(size);
+                    partition.records_bytes = size;
+                    response.records.push(reading.records);
+                }
+                partition.high_watermark = reading.high_watermark;
+                partition.last_stable_offset = reading.high_watermark;
+                partition.log_start_offset = reading.log_start_offset;
+                partition.aborted = read_committed.then(Vec::new);
+                partition.diverging_epoch = reading.diverging_epoch;
+                unfinished = entry.asked.fetch_offset < reading.high_watermark || reading.diverging_epoch.is_some();
+            }
+        }
+        let told = Some((partition.high_watermark, partition.log_start_offset));
+        let is_news = std::mem::replace(&mut entry.told, told) != told;
+        let has_records = partition.records_bytes > 0;
+        if is_news || has_records || partition.error.is_some() || partition.diverging_epoch.is_some() {
+            match response.topics.last_mut().filter(|topic| topic.topic == entry.topic) {
+                Some(topic) => topic.partitions.push(partition),
+                None => response.topics.push(TopicResponse { topic: entry.topic.clone(), partitions: vec![partition] }),
+            }
+        }
+        if has_records {
+            served.push(slot);
+        } else if unfinished {
+            session.make_due(slot);
+        }
+    }
+    // Those that were served go to the back, so that a full response starves no partition.
+    served.into_iter().for_each(|slot| session.make_due(slot));
+    response
+}

@@ -1,0 +1,60 @@
+//! One file per API. Produce and Fetch have their own codecs, and the connection calls them directly.
+
+pub mod api_versions;
+mod by_owner;
+mod delete_records;
+mod describe_log_dirs;
+pub mod fetch;
+mod list_offsets;
+mod offset_for_leader_epoch;
+pub mod produce;
+
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::Request;
+use millrace_wire::frame::{decode_body, encode_response};
+
+use crate::connection::Closing;
+use crate::shard::Shard;
+
+/// Who asks, and where.
+pub struct Call {
+    pub shard: Rc<Shard>,
+    pub version: i16,
+    pub client_id: String,
+    pub peer: SocketAddr,
+    /// The name of the listener that accepted the connection.
+    pub listener: Arc<str>,
+}
+
+/// Answers a request with a whole frame.
+pub async fn dispatch(call: &Call, api: ApiKey, correlation_id: i32, body: Bytes) -> Result<Bytes, Closing> {
+    let asked = Asked { call, correlation_id, body };
+    match api {
+        ApiKey::ApiVersions => asked.answer(api_versions::handle).await,
+        ApiKey::DeleteRecords => asked.answer(delete_records::handle).await,
+        ApiKey::DescribeLogDirs => asked.answer(describe_log_dirs::handle).await,
+        ApiKey::ListOffsets => asked.answer(list_offsets::handle).await,
+        ApiKey::OffsetForLeaderEpoch => asked.answer(offset_for_leader_epoch::handle).await,
+        _ => Err(Closing::Because(format!("{api:?} is not served"))),
+    }
+}
+
+struct Asked<'a> {
+    call: &'a Call,
+    correlation_id: i32,
+    body: Bytes,
+}
+
+impl Asked<'_> {
+    async fn answer<R: Request>(self, handle: impl AsyncFnOnce(&Call, R) -> R::Response) -> Result<Bytes, Closing> {
+        let version = self.call.version;
+        let response = handle(self.call, decode_body(self.body, version)?).await;
+        encode_response(self.correlation_id, version, &response)
+            .map_err(|error| Closing::Because(format!("cannot encode a response: {error}")))
+    }
+}

@@ -1,0 +1,35 @@
+//! OffsetForLeaderEpoch.
+
+use std::rc::Rc;
+
+use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
+use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
+use millrace_wire::ErrorCode;
+
+use super::{Call, by_owner};
+use crate::partition::Partition;
+
+pub async fn handle(call: &Call, request: OffsetForLeaderEpochRequest) -> OffsetForLeaderEpochResponse {
+    let questions = request.topics.iter().flat_map(|topic| {
+        let partitions = topic.partitions.iter();
+        partitions.map(|it| (topic.topic.as_str(), it.partition, (it.current_leader_epoch, it.leader_epoch)))
+    });
+    let mut answers = by_owner::ask(&call.shard, questions, end_of_epoch).await.into_iter();
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut answers).map(|(asked, answer)| {
+            let response = EpochEndOffset::default().with_partition(asked.partition);
+            match answer {
+                Ok(Some((epoch, end_offset))) => response.with_leader_epoch(epoch).with_end_offset(end_offset),
+                Ok(None) => response,
+                Err(error) => response.with_error_code(error.code()),
+            }
+        });
+        OffsetForLeaderTopicResult::default().with_topic(topic.topic.clone()).with_partitions(partitions.collect())
+    });
+    OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
+}
+
+async fn end_of_epoch(partition: Rc<Partition>, (current, asked): (i32, i32)) -> Result<Option<(i32, i64)>, ErrorCode> {
+    partition.check_epoch(current)?;
+    Ok(partition.log().end_of_epoch(asked))
+}

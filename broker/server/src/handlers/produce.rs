@@ -1,0 +1,183 @@
+//! Produce: batches are validated on the connection's shard, and appended on their owners.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use bytes::{Bytes, BytesMut};
+use futures_channel::oneshot;
+use millrace_runtime::{now_ms, pause};
+use millrace_state::metadata::is_internal_topic;
+use millrace_wire::batch::{self, BatchHeader, Rejection};
+use millrace_wire::produce::{self, PartitionResponse, Request, TopicResponse};
+use millrace_wire::{ErrorCode, TopicPartition};
+
+use super::by_owner::ByOwner;
+use crate::connection::Closing;
+use crate::partition::CommitListener;
+use crate::shard::{PlacedTopic, Shard, ShardId};
+
+/// A partition's place in the response: the indexes of its topic and of itself.
+type Place = (u32, u32);
+
+struct Append {
+    place: Place,
+    partition: TopicPartition,
+    batch: BytesMut,
+    header: BatchHeader,
+}
+
+struct Outcome {
+    place: Place,
+    offsets: Result<Offsets, (ErrorCode, Option<String>)>,
+    log_start_offset: i64,
+}
+
+struct Offsets {
+    base_offset: i64,
+    log_append_time_ms: i64,
+}
+
+/// A request whose batches have their places in the owners' queues.
+pub struct Appending {
+    wants_reply: bool,
+    topics: Vec<TopicResponse>,
+    owners: Vec<oneshot::Receiver<Vec<Outcome>>>,
+}
+
+pub async fn begin(shard: &Rc<Shard>, request: Request, version: i16) -> Appending {
+    let (view, now_ms) = (shard.view(), now_ms());
+    let checks = Checks { acks: request.acks, transactional: request.transactional_id.is_some(), version, now_ms };
+    let mut by_owner = ByOwner::new(shard);
+    let mut topics = Vec::with_capacity(request.topics.len());
+    for asked in request.topics {
+        let topic = view.resolve(&asked.topic);
+        let mut partitions = Vec::with_capacity(asked.partitions.len());
+        for produce::Partition { index, records } in asked.partitions {
+            let place = (topics.len() as u32, partitions.len() as u32);
+            let mut response = PartitionResponse::failed(index, ErrorCode::UnknownServerError);
+            let mut batch = records.unwrap_or_default();
+            match checks.admit(topic, index, &mut batch).await {
+                Ok((owner, partition, header)) => by_owner.push(owner, Append { place, partition, batch, header }),
+                Err(Rejection { code, message, record_errors }) => {
+                    response = PartitionResponse { error: Some(code), error_message: message, record_errors, ..response };
+                }
+            }
+            partitions.push(response);
+        }
+        topics.push(TopicResponse { topic: asked.topic, partitions });
+    }
+    let mut owners = Vec::new();
+    for (owner, appends) in by_owner.into_groups(shard.id) {
+        let (reply, outcomes) = oneshot::channel();
+        shard.post(owner, move |owner| append_all(owner, appends, now_ms, reply)).await;
+        owners.push(outcomes);
+    }
+    Appending { wants_reply: request.acks != 0, topics, owners }
+}
+
+struct Checks {
+    acks: i16,
+    transactional: bool,
+    version: i16,
+    now_ms: i64,
+}
+
+impl Checks {
+    async fn admit(
+        &self,
+        topic: Result<&PlacedTopic, ErrorCode>,
+        partition: i32,
+        batch: &mut BytesMut,
+    ) -> Result<(ShardId, TopicPartition, BatchHeader), Rejection> {
+        let reject = |code, message: Option<&str>| Rejection { code, message: message.map(str::to_owned), record_errors: Vec::new() };
+        let topic = topic.map_err(|code| reject(code, None))?;
+        let owner = topic.owner(partition).map_err(|code| reject(code, None))?;
+        if !(-1..=1).contains(&self.acks) {
+            return Err(reject(ErrorCode::InvalidRequiredAcks, None));
+        }
+        if is_internal_topic(&topic.image.name) {
+            return Err(reject(ErrorCode::InvalidTopicException, Some("only the broker writes to an internal topic")));
+        }
+        // As in Kafka 4, a minimum above the number of replicas counts as that number.
+        let replicas = &topic.image.partitions[partition as usize];
+        let needed = (topic.settings.min_insync_replicas as usize).min(replicas.replicas.len());
+        if self.acks == -1 && replicas.isr.len() < needed {
+            return Err(reject(ErrorCode::NotEnoughReplicas, None));
+        }
+        let header = batch::validate(batch, self.version, &topic.settings.rules, self.now_ms, pause).await?;
+        if header.has(BatchHeader::TRANSACTIONAL) {
+            let code = if self.transactional { ErrorCode::InvalidTxnState } else { ErrorCode::TransactionalIdAuthorizationFailed };
+            return Err(reject(code, Some("this broker does not support transactions")));
+        }
+        Ok((owner, TopicPartition { topic: topic.image.id, partition }, header))
+    }
+}
+
+/// One owner's part of a request. It replies when the last partition lets go of it.
+struct Outcomes {
+    outcomes: RefCell<Vec<Outcome>>,
+    reply: Cell<Option<oneshot::Sender<Vec<Outcome>>>>,
+}
+
+impl CommitListener for Outcomes {
+    fn settle(&self, tag: usize, outcome: Result<(), ErrorCode>) {
+        if let Err(code) = outcome {
+            self.outcomes.borrow_mut()[tag].offsets = Err((code, None));
+        }
+    }
+}
+
+impl Drop for Outcomes {
+    fn drop(&mut self) {
+        if let Some(reply) = self.reply.take() {
+            let _ = reply.send(self.outcomes.take());
+        }
+    }
+}
+
+fn append_all(owner: &Shard, appends: Vec<Append>, now_ms: i64, reply: oneshot::Sender<Vec<Outcome>>) {
+    let outcomes = RefCell::new(Vec::with_capacity(appends.len()));
+    let listener = Rc::new(Outcomes { outcomes, reply: Cell::new(Some(reply)) });
+    for (tag, Append { place, partition, batch, header }) in appends.into_iter().enumerate() {
+        let mut log_start_offset = -1;
+        let offsets = owner.partition(partition).map_err(|code| (code, None)).and_then(|partition| {
+            log_start_offset = partition.log().start_offset();
+            match partition.append(batch, &header, now_ms, listener.clone(), tag) {
+                Ok(it) => Ok(Offsets { base_offset: it.base_offset, log_append_time_ms: it.log_append_time_ms }),
+                Err(refusal) => Err((refusal.code, Some(refusal.message))),
+            }
+        });
+        listener.outcomes.borrow_mut().push(Outcome { place, offsets, log_start_offset });
+    }
+}
+
+impl Appending {
+    pub fn partition_count(&self) -> usize {
+        self.topics.iter().map(|topic| 1 + topic.partitions.len()).sum()
+    }
+
+    /// The response once every batch is committed or refused. Empty under `acks=0`.
+    pub async fn finish(mut self, correlation_id: i32, version: i16) -> Result<Bytes, Closing> {
+        for owner in self.owners {
+            for Outcome { place: (topic, partition), offsets, log_start_offset } in owner.await.unwrap_or_default() {
+                let response = &mut self.topics[topic as usize].partitions[partition as usize];
+                response.log_start_offset = log_start_offset;
+                match offsets {
+                    Ok(Offsets { base_offset, log_append_time_ms }) => {
+                        (response.error, response.base_offset) = (None, base_offset);
+                        response.log_append_time_ms = log_append_time_ms;
+                    }
+                    Err((code, message)) => (response.error, response.error_message) = (Some(code), message),
+                }
+            }
+        }
+        if self.wants_reply {
+            return Ok(produce::encode_response(correlation_id, version, &self.topics));
+        }
+        // Closing is the only way to make such a producer look at the metadata again.
+        match self.topics.iter().flat_map(|topic| &topic.partitions).find_map(|partition| partition.error) {
+            Some(error) => Err(Closing::Because(format!("a Produce with acks=0 failed: {error}"))),
+            None => Ok(Bytes::new()),
+        }
+    }
+}

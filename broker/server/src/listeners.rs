@@ -1,0 +1,121 @@
+//! Listening sockets, and handing each new connection to the least loaded shard.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use millrace_runtime as runtime;
+use millrace_state::metadata::Endpoint;
+use rustix::net::sockopt;
+
+use crate::config::{BrokerConfig, Listener};
+use crate::connection;
+use crate::shard::{Shard, ShardId};
+
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
+
+pub struct Bound {
+    socket: TcpListener,
+    pub address: SocketAddr,
+    pub advertised: Endpoint,
+}
+
+pub fn bind(config: &BrokerConfig) -> Result<Vec<Bound>, String> {
+    let bind = |listener| bind_one(config, listener).map_err(|error| explain(listener, &error));
+    config.listeners.iter().map(bind).collect()
+}
+
+fn bind_one(config: &BrokerConfig, listener: &Listener) -> io::Result<Bound> {
+    let socket = match listener.host.as_str() {
+        "" => match TcpListener::bind(("::", listener.port)) {
+            Err(error) if error.kind() != io::ErrorKind::AddrInUse => TcpListener::bind(("0.0.0.0", listener.port)),
+            other => other,
+        },
+        host => bind_host(host, listener.port),
+    }?;
+    // Accepted sockets inherit the sizes. Left unset, the kernel tunes them to each connection.
+    if let Some(bytes) = config.socket_receive_buffer_bytes {
+        sockopt::set_socket_recv_buffer_size(&socket, bytes)?;
+    }
+    if let Some(bytes) = config.socket_send_buffer_bytes {
+        sockopt::set_socket_send_buffer_size(&socket, bytes)?;
+    }
+    sockopt::set_socket_keepalive(&socket, true)?;
+    rustix::net::listen(&socket, config.socket_listen_backlog)?;
+    let address = socket.local_addr()?;
+    let (host, port) = listener.advertised_address(address.port());
+    let advertised = Endpoint { listener: listener.name.clone(), host, port };
+    Ok(Bound { socket, address, advertised })
+}
+
+/// Only one of a name's addresses is tried, IPv4 first as in Java: falling back to another would let a
+/// second broker start on `localhost` beside the first.
+fn bind_host(host: &str, port: u16) -> io::Result<TcpListener> {
+    let address = std::net::ToSocketAddrs::to_socket_addrs(&(host, port))?.min_by_key(SocketAddr::is_ipv6);
+    TcpListener::bind(address.ok_or(io::ErrorKind::AddrNotAvailable)?)
+}
+
+fn explain(listener: &Listener, error: &io::Error) -> String {
+    let (host, port) = (&listener.host, listener.port);
+    let why = match error.kind() {
+        io::ErrorKind::AddrInUse => format!(
+            "port {port} is already in use. Stop the program that holds it (`ss -ltnp 'sport = {port}'` shows it), \
+             or choose another port in listeners"
+        ),
+        io::ErrorKind::PermissionDenied => {
+            format!("this user may not bind port {port}. Choose a port from 1024 up in listeners")
+        }
+        _ => format!("{error}. In listeners, name an address of this machine"),
+    };
+    format!("cannot listen on {}:{port}: {why}", host.escape_debug())
+}
+
+/// Accepts on this shard until it stops.
+pub fn accept(shard: &Rc<Shard>, bound: Vec<Bound>) -> Result<(), String> {
+    for Bound { socket, address, advertised } in bound {
+        let listener = runtime::Listener::new(socket).map_err(|error| format!("cannot accept on {address}: {error}"))?;
+        let shard = shard.clone();
+        runtime::spawn(async move {
+            let accepting = accept_from(&shard, &listener, advertised.listener.into());
+            futures_lite::future::or(shard.stopping(), accepting).await;
+        });
+    }
+    Ok(())
+}
+
+async fn accept_from(shard: &Rc<Shard>, listener: &runtime::Listener, name: Arc<str>) {
+    let node = &shard.node;
+    let limit = node.descriptors.connections.min(node.config.max_connections.unwrap_or(usize::MAX));
+    loop {
+        let (stream, peer) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                shard.complaints.warn(format_args!("cannot accept a connection: {error}"));
+                runtime::sleep(PAUSE_AFTER_FAILURE).await;
+                continue;
+            }
+        };
+        runtime::pause().await;
+        let loads = node.doors.iter().map(|door| door.connections.load(Ordering::Relaxed));
+        if loads.clone().sum::<usize>() >= limit {
+            shard.complaints.warn(format_args!(
+                "refused {peer}: {limit} connections are open. Raise max.connections or the open-file limit"
+            ));
+            continue;
+        }
+        let (least, _) = loads.enumerate().min_by_key(|&(_, load)| load).expect("there is a shard");
+        node.doors[least].connections.fetch_add(1, Ordering::Relaxed);
+        let (name, peer) = (name.clone(), SocketAddr::new(peer.ip().to_canonical(), peer.port()));
+        let serve = move |shard: &Rc<Shard>| {
+            let shard = shard.clone();
+            runtime::spawn(async move {
+                connection::serve(shard.clone(), stream, peer, name).await;
+                shard.node.doors[least].connections.fetch_sub(1, Ordering::Relaxed);
+            });
+        };
+        shard.post(ShardId(least), serve).await;
+    }
+}

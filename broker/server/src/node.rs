@@ -1,0 +1,67 @@
+//! What all shards of one broker share. Nothing here is locked on the path of a Produce or Fetch.
+
+use std::rc::Rc;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::sync::Arc;
+
+use futures_util::task::AtomicWaker;
+use millrace_runtime::Mailbox;
+use millrace_state::metadata::{Image, NodeId};
+
+use crate::config::BrokerConfig;
+use crate::control::Control;
+use crate::descriptors::Descriptors;
+use crate::folders::Folders;
+use crate::shard::Shard;
+
+/// Work for a shard. It runs without waiting, and spawns a task for whatever has to wait.
+pub type Job = Box<dyn FnOnce(&Rc<Shard>) + Send>;
+
+const MAILBOX_JOBS: usize = 1024;
+
+pub struct Node {
+    pub config: BrokerConfig,
+    pub id: NodeId,
+    pub folders: Folders,
+    pub control: Control,
+    pub descriptors: Descriptors,
+    /// By shard.
+    pub doors: Box<[Door]>,
+    pub fetch_sessions: AtomicUsize,
+}
+
+/// The way in to one shard.
+pub struct Door {
+    pub mailbox: Mailbox<Job>,
+    pub connections: AtomicUsize,
+}
+
+impl Default for Door {
+    fn default() -> Self {
+        Self { mailbox: Mailbox::new(MAILBOX_JOBS), connections: AtomicUsize::new(0) }
+    }
+}
+
+/// The newest image from the control thread. A later one replaces one that has not been taken.
+#[derive(Default)]
+pub struct ImageInbox {
+    newest: Mutex<Option<Arc<Image>>>,
+    taker: AtomicWaker,
+}
+
+impl ImageInbox {
+    pub fn put(&self, image: Arc<Image>) {
+        *self.newest.lock().expect("no holder panics") = Some(image);
+        self.taker.wake();
+    }
+
+    pub async fn take(&self) -> Arc<Image> {
+        std::future::poll_fn(|cx| {
+            self.taker.register(cx.waker());
+            let newest = self.newest.lock().expect("no holder panics").take();
+            newest.map_or(std::task::Poll::Pending, std::task::Poll::Ready)
+        })
+        .await
+    }
+}

@@ -158,7 +158,12 @@ impl<D: Disk> Log<D> {
         }
         segment.index.borrow_mut().move_bookmark(offset, to.offset);
         segment.tail.borrow_mut().note_reader_at(to.position);
-        Ok((to.position > from.position).then_some(Range { segment, from: from.position, to: to.position, next_offset: to.offset }))
+        Ok((to.position > from.position).then_some(Range {
+            segment,
+            from: from.position,
+            to: to.position,
+            next_offset: to.offset,
+        }))
     }
 
     /// The place before the first batch that reaches `offset`.

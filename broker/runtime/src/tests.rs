@@ -101,7 +101,8 @@ fn more_writes_than_the_ring_holds_all_land_even_if_abandoned() {
     let stored = shard(async move || {
         let file = RingDisk.open(&path, Open::Empty).await.unwrap();
         let write = |index: usize| {
-            let parts = pattern(COUNT * 2)[index * 2..][..2].iter().map(|&byte| Bytes::from(vec![byte])).collect();
+            let parts =
+                pattern(COUNT * 2)[index * 2..][..2].iter().map(|&byte| Bytes::from(vec![byte])).collect();
             RingDisk.write_at(&file, index as u64 * 2, parts)
         };
         assert!(poll_once(write(0)).await.is_none());
@@ -122,7 +123,8 @@ fn a_cold_range_is_warmed_off_the_shard_and_sent_whole() {
     std::fs::write(&path, pattern(LEN)).unwrap();
     let (mut client, server) = socket_pair();
     let sender = shard(async move || {
-        let (file, socket) = (RingDisk.open(&path, Open::Existing).await.unwrap(), Socket::new(server).unwrap());
+        let (file, socket) =
+            (RingDisk.open(&path, Open::Existing).await.unwrap(), Socket::new(server).unwrap());
         assert!(file.is_resident(1, LEN - 1));
         RingDisk.sync(&file).await.unwrap();
         let evict = || rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed).unwrap();

@@ -53,7 +53,10 @@ mod tests {
         for (limit, shards) in [(256, 2), (1024, 8), (4096, 2), (1 << 20, 128)] {
             let share = Descriptors::share(limit, shards).unwrap();
             assert!(share.files_per_shard >= LEAST_FILES_PER_SHARD && share.connections >= LEAST_CONNECTIONS);
-            assert!(share.files_per_shard * shards + share.connections + share.ranges_per_fetch + RESERVED < limit);
+            assert!(
+                share.files_per_shard * shards + share.connections + share.ranges_per_fetch + RESERVED
+                    < limit
+            );
         }
     }
 

@@ -31,7 +31,9 @@ pub fn bind(config: &BrokerConfig) -> Result<Vec<Bound>, String> {
 fn bind_one(config: &BrokerConfig, listener: &Listener) -> io::Result<Bound> {
     let socket = match listener.host.as_str() {
         "" => match TcpListener::bind(("::", listener.port)) {
-            Err(error) if error.kind() != io::ErrorKind::AddrInUse => TcpListener::bind(("0.0.0.0", listener.port)),
+            Err(error) if error.kind() != io::ErrorKind::AddrInUse => {
+                TcpListener::bind(("0.0.0.0", listener.port))
+            }
             other => other,
         },
         host => bind_host(host, listener.port),
@@ -76,7 +78,8 @@ fn explain(listener: &Listener, error: &io::Error) -> String {
 /// Accepts on this shard until it stops.
 pub fn accept(shard: &Rc<Shard>, bound: Vec<Bound>) -> Result<(), String> {
     for Bound { socket, address, advertised } in bound {
-        let listener = runtime::Listener::new(socket).map_err(|error| format!("cannot accept on {address}: {error}"))?;
+        let listener =
+            runtime::Listener::new(socket).map_err(|error| format!("cannot accept on {address}: {error}"))?;
         let shard = shard.clone();
         runtime::spawn(async move {
             let accepting = accept_from(&shard, &listener, advertised.listener.into());

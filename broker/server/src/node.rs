@@ -1,9 +1,9 @@
 //! What all shards of one broker share. Nothing here is locked on the path of a Produce or Fetch.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
-use std::sync::Arc;
 
 use futures_util::task::AtomicWaker;
 use millrace_runtime::Mailbox;

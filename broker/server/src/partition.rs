@@ -130,7 +130,10 @@ impl Partition {
         tag: usize,
     ) -> Result<Appended, Refusal> {
         if self.is_closed() {
-            return Err(Refusal { code: ErrorCode::NotLeaderOrFollower, message: format!("{self} is closed") });
+            return Err(Refusal {
+                code: ErrorCode::NotLeaderOrFollower,
+                message: format!("{self} is closed"),
+            });
         }
         let appended = self.log.append(batch, header, self.leader_epoch(), now_ms)?;
         self.waiters.borrow_mut().push(Waiter { next_offset: appended.next_offset, listener, tag });
@@ -143,7 +146,10 @@ impl Partition {
 
     /// Appends a batch that the broker built. It takes its place in the log at the call, and the future
     /// gives its base offset once it is committed.
-    pub fn append_own(self: &Rc<Self>, batch: BytesMut) -> impl Future<Output = Result<i64, ErrorCode>> + use<> {
+    pub fn append_own(
+        self: &Rc<Self>,
+        batch: BytesMut,
+    ) -> impl Future<Output = Result<i64, ErrorCode>> + use<> {
         let (sender, committed) = oneshot::channel();
         let appended = BatchHeader::parse(&batch).map_err(|_| ErrorCode::CorruptMessage).and_then(|header| {
             let listener = Rc::new(Cell::new(Some(sender)));

@@ -3,8 +3,8 @@
 use std::error::Error;
 use std::path::Path;
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use futures_channel::oneshot;
 use futures_lite::future::block_on;
@@ -82,7 +82,10 @@ fn serve(file: Option<&Path>, overrides: &[String]) -> Result<(), Failure> {
     let started = block_on(started)?;
     if started.is_ok() {
         let (version, cluster) = (env!("CARGO_PKG_VERSION"), node.folders.cluster_id);
-        info!("Millrace {version}, node {} of cluster {cluster}, with io_uring shards on CPUs {cpus:?}", node.id);
+        info!(
+            "Millrace {version}, node {} of cluster {cluster}, with io_uring shards on CPUs {cpus:?}",
+            node.id
+        );
         addresses.iter().for_each(|address| info!("listening on {address}"));
         signals.forever().next();
         info!("stopping");
@@ -95,7 +98,9 @@ fn serve(file: Option<&Path>, overrides: &[String]) -> Result<(), Failure> {
     control_thread.stop();
     started?;
     if unclosed > 0 {
-        return Err(format!("{unclosed} partitions did not close cleanly; the next start recovers them").into());
+        return Err(
+            format!("{unclosed} partitions did not close cleanly; the next start recovers them").into()
+        );
     }
     info!("stopped");
     Ok(())
@@ -131,7 +136,10 @@ fn shard_cpus(config: &BrokerConfig) -> Result<Vec<usize>, String> {
 type Handover = oneshot::Sender<Arc<Node>>;
 
 /// Each thread waits for the node, and ends with its count of partitions that did not close cleanly.
-fn start_shards(config: &BrokerConfig, cpus: &[usize]) -> Result<(Vec<ShardThread<usize>>, Vec<Handover>), Failure> {
+fn start_shards(
+    config: &BrokerConfig,
+    cpus: &[usize],
+) -> Result<(Vec<ShardThread<usize>>, Vec<Handover>), Failure> {
     let broker_cpus: Arc<[usize]> = config.shard_cpus.clone().unwrap_or_else(runtime::allowed_cpus).into();
     let start = |(index, &cpu)| {
         let (handover, node) = oneshot::channel();

@@ -16,8 +16,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 use millrace_runtime::{self as runtime, Socket, timeout};
-use millrace_wire::frame::{HeadError, RequestHead, split_head};
 use millrace_wire::WireError;
+use millrace_wire::frame::{HeadError, RequestHead, split_head};
 
 use frames::{Frame, Frames};
 pub use memory::RequestMemory;
@@ -68,7 +68,8 @@ pub async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: SocketAddr, listen
     let closing = match Socket::new(stream) {
         Ok(socket) => {
             let patience = duration(shard.node.config.connections_max_idle_ms);
-            let connection = Connection { shard: &shard, socket, peer, listener, patience, replies: Rc::default() };
+            let connection =
+                Connection { shard: &shard, socket, peer, listener, patience, replies: Rc::default() };
             connection.run().await
         }
         Err(error) => error.into(),
@@ -149,7 +150,8 @@ impl Connection<'_> {
 
     async fn other(&self, head: RequestHead, frame: Frame) -> Result<(), Closing> {
         let RequestHead { api, version, correlation_id, .. } = head;
-        let client_id = head.client_id.map_or_else(String::new, |id| String::from_utf8_lossy(&id).into_owned());
+        let client_id =
+            head.client_id.map_or_else(String::new, |id| String::from_utf8_lossy(&id).into_owned());
         let Frame { bytes, permit } = frame;
         // A request that may park for long holds neither a shared buffer nor a part of the budget.
         let (body, permit) = if bytes.len() <= memory::SMALL_FRAME_BYTES {
@@ -161,7 +163,13 @@ impl Connection<'_> {
         let earlier_sent = self.replies.all_sent();
         let patience = if permit.is_some() { PATIENCE_HOLDING_MEMORY } else { self.patience };
         timeout(patience, earlier_sent).await.ok_or_else(Closing::not_reading)?;
-        let call = Call { shard: self.shard.clone(), version, client_id, peer: self.peer, listener: self.listener.clone() };
+        let call = Call {
+            shard: self.shard.clone(),
+            version,
+            client_id,
+            peer: self.peer,
+            listener: self.listener.clone(),
+        };
         let reply = handlers::dispatch(&call, api, correlation_id, body).await?;
         drop(permit);
         self.send(reply).await
@@ -169,6 +177,8 @@ impl Connection<'_> {
 
     async fn send(&self, reply: Bytes) -> Result<(), Closing> {
         let parts = &mut [IoSlice::new(&reply)];
-        Ok(timeout(self.patience, self.socket.send(parts, false)).await.ok_or_else(Closing::not_reading)??)
+        Ok(timeout(self.patience, self.socket.send(parts, false))
+            .await
+            .ok_or_else(Closing::not_reading)??)
     }
 }

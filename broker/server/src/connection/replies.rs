@@ -69,7 +69,9 @@ impl Replies {
         loop {
             self.completed.until(|| matches!(self.queue.borrow().front(), Some((Some(_), _)))).await;
             let (mut weight, mut closing) = (0, None);
-            while let Some((Some(reply), reply_weight)) = self.queue.borrow_mut().pop_front_if(|it| it.0.is_some()) {
+            while let Some((Some(reply), reply_weight)) =
+                self.queue.borrow_mut().pop_front_if(|it| it.0.is_some())
+            {
                 self.taken.set(self.taken.get() + 1);
                 weight += reply_weight;
                 match reply {

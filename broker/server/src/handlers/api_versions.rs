@@ -25,7 +25,10 @@ pub fn refuse_version(correlation_id: i32) -> Result<Bytes, WireError> {
 }
 
 fn describe(api: &Api) -> ApiVersion {
-    ApiVersion::default().with_api_key(api.key as i16).with_min_version(api.advertised_min).with_max_version(api.max)
+    ApiVersion::default()
+        .with_api_key(api.key as i16)
+        .with_min_version(api.advertised_min)
+        .with_max_version(api.max)
 }
 
 fn is_software_label(text: &str) -> bool {

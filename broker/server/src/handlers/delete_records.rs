@@ -2,7 +2,9 @@
 
 use std::rc::Rc;
 
-use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
+use kafka_protocol::messages::delete_records_response::{
+    DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
+};
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use millrace_state::metadata::is_internal_topic;
 use millrace_wire::ErrorCode;
@@ -25,7 +27,9 @@ pub async fn handle(call: &Call, request: DeleteRecordsRequest) -> DeleteRecords
                 .with_low_watermark(answer.unwrap_or(-1))
                 .with_error_code(answer.err().map_or(0, |error| error.code()))
         });
-        DeleteRecordsTopicResult::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+        DeleteRecordsTopicResult::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect())
     });
     DeleteRecordsResponse::default().with_topics(topics.collect())
 }

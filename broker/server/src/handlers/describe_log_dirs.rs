@@ -25,13 +25,22 @@ pub async fn handle(call: &Call, request: DescribeLogDirsRequest) -> DescribeLog
         let topics = view.image.topic_ids.iter().filter_map(|(name, &topic)| {
             let describe = |(partition, _)| {
                 let size_bytes = *sizes.get(&TopicPartition { topic, partition })? as i64;
-                Some(DescribeLogDirsPartition::default().with_partition_index(partition).with_partition_size(size_bytes))
+                Some(
+                    DescribeLogDirsPartition::default()
+                        .with_partition_index(partition)
+                        .with_partition_size(size_bytes),
+                )
             };
-            let is_wanted = |partition| wanted.as_ref().is_none_or(|wanted| wanted.contains(&(name, partition)));
-            let held = view.topic(topic)?.log_dirs().filter(|&(partition, dir)| dir == dir_index && is_wanted(partition));
+            let is_wanted =
+                |partition| wanted.as_ref().is_none_or(|wanted| wanted.contains(&(name, partition)));
+            let held = view
+                .topic(topic)?
+                .log_dirs()
+                .filter(|&(partition, dir)| dir == dir_index && is_wanted(partition));
             let partitions: Vec<_> = held.filter_map(describe).collect();
             let name = TopicName(StrBytes::from_string(name.to_string()));
-            (!partitions.is_empty()).then(|| DescribeLogDirsTopic::default().with_name(name).with_partitions(partitions))
+            (!partitions.is_empty())
+                .then(|| DescribeLogDirsTopic::default().with_name(name).with_partitions(partitions))
         });
         let path = std::path::absolute(&log_dir.path).unwrap_or_else(|_| log_dir.path.clone());
         let result = DescribeLogDirsResult::default()

@@ -3,7 +3,9 @@
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
+use kafka_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use millrace_log::Found;
 use millrace_wire::ErrorCode;
@@ -20,7 +22,9 @@ const LATEST_TIERED: i64 = -5;
 const EARLIEST_PENDING_UPLOAD: i64 = -6;
 
 pub async fn handle(call: &Call, request: ListOffsetsRequest) -> ListOffsetsResponse {
-    let asked = || request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|it| (topic.name.as_str(), it)));
+    let asked = || {
+        request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|it| (topic.name.as_str(), it)))
+    };
     let mut mentions = HashMap::<_, u32>::default();
     asked().for_each(|(name, it)| *mentions.entry((name, it.partition_index)).or_default() += 1);
     let refusal = |name, partition, timestamp| match () {
@@ -46,7 +50,9 @@ pub async fn handle(call: &Call, request: ListOffsetsRequest) -> ListOffsetsResp
                 Err(error) => response.with_error_code(error.code()),
             }
         });
-        ListOffsetsTopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+        ListOffsetsTopicResponse::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect())
     });
     ListOffsetsResponse::default().with_topics(topics.collect())
 }

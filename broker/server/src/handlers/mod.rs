@@ -1,11 +1,19 @@
 //! One file per API. Produce and Fetch have their own codecs, and the connection calls them directly.
 
+pub mod admin;
 pub mod api_versions;
 mod by_owner;
+mod create_partitions;
+mod create_topics;
 mod delete_records;
+mod delete_topics;
+mod describe_cluster;
 mod describe_log_dirs;
+mod describe_topic_partitions;
 pub mod fetch;
+mod init_producer_id;
 mod list_offsets;
+mod metadata;
 mod offset_for_leader_epoch;
 pub mod produce;
 
@@ -36,9 +44,16 @@ pub async fn dispatch(call: &Call, api: ApiKey, correlation_id: i32, body: Bytes
     let asked = Asked { call, correlation_id, body };
     match api {
         ApiKey::ApiVersions => asked.answer(api_versions::handle).await,
+        ApiKey::CreatePartitions => asked.answer(create_partitions::handle).await,
+        ApiKey::CreateTopics => asked.answer(create_topics::handle).await,
         ApiKey::DeleteRecords => asked.answer(delete_records::handle).await,
+        ApiKey::DeleteTopics => asked.answer(delete_topics::handle).await,
+        ApiKey::DescribeCluster => asked.answer(describe_cluster::handle).await,
         ApiKey::DescribeLogDirs => asked.answer(describe_log_dirs::handle).await,
+        ApiKey::DescribeTopicPartitions => asked.answer(describe_topic_partitions::handle).await,
+        ApiKey::InitProducerId => asked.answer(init_producer_id::handle).await,
         ApiKey::ListOffsets => asked.answer(list_offsets::handle).await,
+        ApiKey::Metadata => asked.answer(metadata::handle).await,
         ApiKey::OffsetForLeaderEpoch => asked.answer(offset_for_leader_epoch::handle).await,
         _ => Err(Closing::Because(format!("{api:?} is not served"))),
     }
@@ -51,7 +66,10 @@ struct Asked<'a> {
 }
 
 impl Asked<'_> {
-    async fn answer<R: Request>(self, handle: impl AsyncFnOnce(&Call, R) -> R::Response) -> Result<Bytes, Closing> {
+    async fn answer<R: Request>(
+        self,
+        handle: impl AsyncFnOnce(&Call, R) -> R::Response,
+    ) -> Result<Bytes, Closing> {
         let version = self.call.version;
         let response = handle(self.call, decode_body(self.body, version)?).await;
         encode_response(self.correlation_id, version, &response)

@@ -2,7 +2,9 @@
 
 use std::rc::Rc;
 
-use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
+use kafka_protocol::messages::offset_for_leader_epoch_response::{
+    EpochEndOffset, OffsetForLeaderTopicResult,
+};
 use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 use millrace_wire::ErrorCode;
 
@@ -19,17 +21,24 @@ pub async fn handle(call: &Call, request: OffsetForLeaderEpochRequest) -> Offset
         let partitions = topic.partitions.iter().zip(&mut answers).map(|(asked, answer)| {
             let response = EpochEndOffset::default().with_partition(asked.partition);
             match answer {
-                Ok(Some((epoch, end_offset))) => response.with_leader_epoch(epoch).with_end_offset(end_offset),
+                Ok(Some((epoch, end_offset))) => {
+                    response.with_leader_epoch(epoch).with_end_offset(end_offset)
+                }
                 Ok(None) => response,
                 Err(error) => response.with_error_code(error.code()),
             }
         });
-        OffsetForLeaderTopicResult::default().with_topic(topic.topic.clone()).with_partitions(partitions.collect())
+        OffsetForLeaderTopicResult::default()
+            .with_topic(topic.topic.clone())
+            .with_partitions(partitions.collect())
     });
     OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
 }
 
-async fn end_of_epoch(partition: Rc<Partition>, (current, asked): (i32, i32)) -> Result<Option<(i32, i64)>, ErrorCode> {
+async fn end_of_epoch(
+    partition: Rc<Partition>,
+    (current, asked): (i32, i32),
+) -> Result<Option<(i32, i64)>, ErrorCode> {
     partition.check_epoch(current)?;
     Ok(partition.log().end_of_epoch(asked))
 }

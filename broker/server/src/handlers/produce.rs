@@ -46,7 +46,8 @@ pub struct Appending {
 
 pub async fn begin(shard: &Rc<Shard>, request: Request, version: i16) -> Appending {
     let (view, now_ms) = (shard.view(), now_ms());
-    let checks = Checks { acks: request.acks, transactional: request.transactional_id.is_some(), version, now_ms };
+    let checks =
+        Checks { acks: request.acks, transactional: request.transactional_id.is_some(), version, now_ms };
     let mut by_owner = ByOwner::new(shard);
     let mut topics = Vec::with_capacity(request.topics.len());
     for asked in request.topics {
@@ -57,9 +58,16 @@ pub async fn begin(shard: &Rc<Shard>, request: Request, version: i16) -> Appendi
             let mut response = PartitionResponse::failed(index, ErrorCode::UnknownServerError);
             let mut batch = records.unwrap_or_default();
             match checks.admit(topic, index, &mut batch).await {
-                Ok((owner, partition, header)) => by_owner.push(owner, Append { place, partition, batch, header }),
+                Ok((owner, partition, header)) => {
+                    by_owner.push(owner, Append { place, partition, batch, header })
+                }
                 Err(Rejection { code, message, record_errors }) => {
-                    response = PartitionResponse { error: Some(code), error_message: message, record_errors, ..response };
+                    response = PartitionResponse {
+                        error: Some(code),
+                        error_message: message,
+                        record_errors,
+                        ..response
+                    };
                 }
             }
             partitions.push(response);
@@ -89,14 +97,21 @@ impl Checks {
         partition: i32,
         batch: &mut BytesMut,
     ) -> Result<(ShardId, TopicPartition, BatchHeader), Rejection> {
-        let reject = |code, message: Option<&str>| Rejection { code, message: message.map(str::to_owned), record_errors: Vec::new() };
+        let reject = |code, message: Option<&str>| Rejection {
+            code,
+            message: message.map(str::to_owned),
+            record_errors: Vec::new(),
+        };
         let topic = topic.map_err(|code| reject(code, None))?;
         let owner = topic.owner(partition).map_err(|code| reject(code, None))?;
         if !(-1..=1).contains(&self.acks) {
             return Err(reject(ErrorCode::InvalidRequiredAcks, None));
         }
         if is_internal_topic(&topic.image.name) {
-            return Err(reject(ErrorCode::InvalidTopicException, Some("only the broker writes to an internal topic")));
+            return Err(reject(
+                ErrorCode::InvalidTopicException,
+                Some("only the broker writes to an internal topic"),
+            ));
         }
         // As in Kafka 4, a minimum above the number of replicas counts as that number.
         let replicas = &topic.image.partitions[partition as usize];
@@ -106,7 +121,11 @@ impl Checks {
         }
         let header = batch::validate(batch, self.version, &topic.settings.rules, self.now_ms, pause).await?;
         if header.has(BatchHeader::TRANSACTIONAL) {
-            let code = if self.transactional { ErrorCode::InvalidTxnState } else { ErrorCode::TransactionalIdAuthorizationFailed };
+            let code = if self.transactional {
+                ErrorCode::InvalidTxnState
+            } else {
+                ErrorCode::TransactionalIdAuthorizationFailed
+            };
             return Err(reject(code, Some("this broker does not support transactions")));
         }
         Ok((owner, TopicPartition { topic: topic.image.id, partition }, header))
@@ -143,7 +162,9 @@ fn append_all(owner: &Shard, appends: Vec<Append>, now_ms: i64, reply: oneshot::
         let offsets = owner.partition(partition).map_err(|code| (code, None)).and_then(|partition| {
             log_start_offset = partition.log().start_offset();
             match partition.append(batch, &header, now_ms, listener.clone(), tag) {
-                Ok(it) => Ok(Offsets { base_offset: it.base_offset, log_append_time_ms: it.log_append_time_ms }),
+                Ok(it) => {
+                    Ok(Offsets { base_offset: it.base_offset, log_append_time_ms: it.log_append_time_ms })
+                }
                 Err(refusal) => Err((refusal.code, Some(refusal.message))),
             }
         });
@@ -159,7 +180,9 @@ impl Appending {
     /// The response once every batch is committed or refused. Empty under `acks=0`.
     pub async fn finish(mut self, correlation_id: i32, version: i16) -> Result<Bytes, Closing> {
         for owner in self.owners {
-            for Outcome { place: (topic, partition), offsets, log_start_offset } in owner.await.unwrap_or_default() {
+            for Outcome { place: (topic, partition), offsets, log_start_offset } in
+                owner.await.unwrap_or_default()
+            {
                 let response = &mut self.topics[topic as usize].partitions[partition as usize];
                 response.log_start_offset = log_start_offset;
                 match offsets {

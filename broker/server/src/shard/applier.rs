@@ -69,7 +69,9 @@ impl Applier {
             let (view, ids) = (after.clone(), changed.clone());
             self.shard.call_all(move |shard| async move { shard.remove_partitions(&view, &ids).await }).await;
             let view = after.clone();
-            self.shard.call_all(move |shard| async move { shard.update_partitions(&view, &changed).await }).await;
+            self.shard
+                .call_all(move |shard| async move { shard.update_partitions(&view, &changed).await })
+                .await;
         }
         self.shard.call_all(move |shard| async move { shard.install(after) }).await;
         let announce = move |shard: Rc<Shard>| async move {
@@ -83,7 +85,9 @@ impl Applier {
     fn place(&mut self, before: Option<&PlacedTopic>, after: Option<&TopicImage>) -> Vec<Option<Home>> {
         let node_id = self.shard.node.id;
         let held = |index: usize| {
-            after.and_then(|topic| topic.partitions.get(index)).is_some_and(|it| it.replicas.contains(&node_id))
+            after
+                .and_then(|topic| topic.partitions.get(index))
+                .is_some_and(|it| it.replicas.contains(&node_id))
         };
         let mut homes = before.map_or_else(Vec::new, |topic| topic.homes.clone());
         let mut of_topic = vec![0; self.partitions_per_shard.len()];
@@ -97,7 +101,9 @@ impl Applier {
         }
         let Some(topic) = after else { return Vec::new() };
         homes.resize(topic.partitions.len(), None);
-        for (index, slot) in homes.iter_mut().enumerate().filter(|(index, slot)| slot.is_none() && held(*index)) {
+        for (index, slot) in
+            homes.iter_mut().enumerate().filter(|(index, slot)| slot.is_none() && held(*index))
+        {
             let shard = least(of_topic.iter().zip(&self.partitions_per_shard));
             let found = self.found.remove(&TopicPartition { topic: topic.id, partition: index as i32 });
             let log_dir = found.unwrap_or_else(|| least(self.partitions_per_log_dir.iter()));

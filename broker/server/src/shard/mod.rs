@@ -52,7 +52,8 @@ pub struct Shard {
 impl Shard {
     /// Serves until `stop`, and returns the number of partitions that did not close cleanly.
     pub async fn run(id: ShardId, node: Arc<Node>) -> usize {
-        let limits = StoreLimits { open_files: node.descriptors.files_per_shard, tail_cache_bytes: TAIL_CACHE_BYTES };
+        let limits =
+            StoreLimits { open_files: node.descriptors.files_per_shard, tail_cache_bytes: TAIL_CACHE_BYTES };
         let shard = Rc::new(Self {
             id,
             memory: RequestMemory::new(&node),

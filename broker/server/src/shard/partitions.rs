@@ -25,13 +25,16 @@ impl Shard {
     ) -> impl Iterator<Item = (TopicPartition, &'a PlacedTopic, PathBuf)> {
         topics.iter().filter_map(|&id| view.topic(id)).flat_map(|topic| {
             let owned = topic.owned_by(self.id, &self.node.folders);
-            owned.map(move |(partition, dir)| (TopicPartition { topic: topic.image.id, partition }, topic, dir))
+            owned.map(move |(partition, dir)| {
+                (TopicPartition { topic: topic.image.id, partition }, topic, dir)
+            })
         })
     }
 
     pub(super) async fn remove_partitions(&self, after: &View, changed: &[TopicId]) {
         let before = self.view();
-        let stays = |id: TopicPartition| after.topic(id.topic).is_some_and(|topic| topic.owner(id.partition).is_ok());
+        let stays =
+            |id: TopicPartition| after.topic(id.topic).is_some_and(|topic| topic.owner(id.partition).is_ok());
         let leaving = self.owned(&before, changed).filter(|&(id, ..)| !stays(id));
         let remove = async |(id, _, dir): (TopicPartition, &PlacedTopic, PathBuf)| {
             let partition = self.partitions.borrow_mut().remove(&id).flatten();
@@ -43,7 +46,7 @@ impl Shard {
                 error!("cannot remove {dir:?}, whose topic was deleted: {error}");
             }
         };
-        stream::iter(leaving).for_each_concurrent(OPENED_AT_ONCE, |item| remove(item)).await;
+        stream::iter(leaving).for_each_concurrent(OPENED_AT_ONCE, remove).await;
     }
 
     pub(super) async fn update_partitions(&self, after: &View, changed: &[TopicId]) {
@@ -65,7 +68,9 @@ impl Shard {
             }
             millrace_runtime::pause().await;
         };
-        stream::iter(self.owned(after, changed)).for_each_concurrent(OPENED_AT_ONCE, |item| update(item)).await;
+        stream::iter(self.owned(after, changed))
+            .for_each_concurrent(OPENED_AT_ONCE, update)
+            .await;
     }
 
     pub(super) fn install(self: &Rc<Self>, after: Arc<View>) {

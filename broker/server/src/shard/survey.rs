@@ -17,27 +17,36 @@ const STRAY_FOLDER: &str = "millrace-stray";
 
 /// The log folder of each partition on disk. A folder goes only if the metadata proves its topic's
 /// deletion; any other that the metadata does not know is set aside.
-pub(super) async fn find_partitions(node: &Node, image: &Image) -> Result<HashMap<TopicPartition, usize>, String> {
+pub(super) async fn find_partitions(
+    node: &Node,
+    image: &Image,
+) -> Result<HashMap<TopicPartition, usize>, String> {
     let mut found = HashMap::default();
     for (index, log_dir) in node.folders.log_dirs.iter().enumerate() {
         let root = &log_dir.path;
-        let failed = |error: std::io::Error| format!("cannot tidy {root:?}: {error}. Check its owner and mode");
+        let failed =
+            |error: std::io::Error| format!("cannot tidy {root:?}: {error}. Check its owner and mode");
         let entries = RingDisk.list_dir(root).await.map_err(failed)?;
         let names = entries.iter().filter(|entry| entry.is_dir).map(|entry| entry.name.as_str());
         for name in names.clone().filter(|name| name.ends_with("-delete")) {
             RingDisk.remove_dir_all(&root.join(name)).await.map_err(failed)?;
         }
         let folders = names.filter_map(|name| Some((name, split_name(name)?)));
-        let mut folders = stream::iter(folders)
-            .map(|(name, parts)| async move { (name, parts, read_topic_id(&RingDisk, &root.join(name)).await) })
-            .buffer_unordered(READ_AT_ONCE);
+        let mut folders =
+            stream::iter(folders)
+                .map(|(name, parts)| async move {
+                    (name, parts, read_topic_id(&RingDisk, &root.join(name)).await)
+                })
+                .buffer_unordered(READ_AT_ONCE);
         while let Some((name, (topic, partition), stored)) = folders.next().await {
             // A folder whose id can't be read stays in place, and opening it reports the damage.
             let stored = stored.ok().flatten();
             if let Some(id) = held_here(node, image, topic, partition, stored) {
                 if let Some(other) = found.insert(id, index) {
                     let other = &node.folders.log_dirs[other].path;
-                    return Err(format!("{name} is in both {other:?} and {root:?}. Move one copy out of log.dirs"));
+                    return Err(format!(
+                        "{name} is in both {other:?} and {root:?}. Move one copy out of log.dirs"
+                    ));
                 }
             } else if stored.is_some_and(|id| image.deleted_topics.contains(&id)) {
                 info!("removing {:?}, whose topic was deleted", root.join(name));
@@ -56,7 +65,13 @@ fn split_name(folder: &str) -> Option<(&str, i32)> {
     (partition.to_string() == number).then_some((topic, partition))
 }
 
-fn held_here(node: &Node, image: &Image, name: &str, partition: i32, stored: Option<TopicId>) -> Option<TopicPartition> {
+fn held_here(
+    node: &Node,
+    image: &Image,
+    name: &str,
+    partition: i32,
+    stored: Option<TopicId>,
+) -> Option<TopicPartition> {
     let topic = image.topic_named(name).filter(|topic| stored.is_none_or(|id| id == topic.id))?;
     let replicas = &topic.partitions.get(partition as usize)?.replicas;
     replicas.contains(&node.id).then_some(TopicPartition { topic: topic.id, partition })

@@ -54,7 +54,7 @@ async fn sync(shard: Rc<Shard>) {
         let sync = async |partition: Rc<Partition>| {
             report(&shard, "sync", &partition, partition.log().sync().await);
         };
-        stream::iter(due).for_each_concurrent(SYNCED_AT_ONCE, |partition| sync(partition)).await;
+        stream::iter(due).for_each_concurrent(SYNCED_AT_ONCE, sync).await;
     }
 }
 

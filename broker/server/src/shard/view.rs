@@ -61,8 +61,10 @@ impl PlacedTopic {
 
     /// The partitions that `shard` owns, each with its folder.
     pub(super) fn owned_by(&self, shard: ShardId, folders: &Folders) -> impl Iterator<Item = (i32, PathBuf)> {
-        self.log_dirs().filter(move |&(partition, _)| self.owner(partition) == Ok(shard)).map(|(partition, dir)| {
-            (partition, folders.log_dirs[dir].path.join(format!("{}-{partition}", self.image.name)))
-        })
+        self.log_dirs().filter(move |&(partition, _)| self.owner(partition) == Ok(shard)).map(
+            |(partition, dir)| {
+                (partition, folders.log_dirs[dir].path.join(format!("{}-{partition}", self.image.name)))
+            },
+        )
     }
 }

@@ -56,6 +56,16 @@ pub enum Layout {
     Manual(Vec<(i32, Vec<NodeId>)>),
 }
 
+impl Layout {
+    /// Zero for a count that is invalid.
+    pub fn partition_count(&self) -> usize {
+        match self {
+            Self::Counts { partitions, .. } => usize::try_from(*partitions).unwrap_or(0),
+            Self::Manual(assignments) => assignments.len(),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Growth {
     pub name: String,

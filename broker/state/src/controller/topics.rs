@@ -20,11 +20,8 @@ type Decided = Result<Arc<TopicImage>, Refusal>;
 
 impl Draft<'_> {
     pub(super) fn create_topics(&mut self, topics: Vec<NewTopic>) -> Vec<Decided> {
-        let partitions = |topic: &NewTopic| match &topic.layout {
-            Layout::Counts { partitions, .. } => usize::try_from(*partitions).unwrap_or(0),
-            Layout::Manual(assignments) => assignments.len(),
-        };
-        if let Err(refusal) = check_size(topics.len(), topics.iter().map(partitions).sum()) {
+        let partitions = topics.iter().map(|topic| topic.layout.partition_count()).sum();
+        if let Err(refusal) = check_size(topics.len(), partitions) {
             return vec![Err(refusal); topics.len()];
         }
         topics.into_iter().map(|topic| self.create_topic(topic)).collect()

@@ -102,3 +102,15 @@ pub fn offset_for_leader_epoch(_: &Broker, client: &mut Client, version: i16) {
     let end = &response.topics[0].partitions[0];
     assert_eq!((end.partition, end.error_code, end.leader_epoch, end.end_offset), (1, 0, epoch, 2));
 }
+
+pub fn describe_log_dirs(_: &Broker, client: &mut Client, version: i16) {
+    let topic = new_topic(client, version);
+    let batch = batch(&["a", "b"]);
+    client.append(&topic, 1, batch.clone());
+    let request = kafka_protocol::messages::DescribeLogDirsRequest::default().with_topics(None);
+    let response = client.call(&request, version);
+    let described = response.results[0].topics.iter().find(|it| it.name.as_str() == topic.name).unwrap();
+    let sizes: Vec<_> =
+        described.partitions.iter().map(|it| (it.partition_index, it.partition_size)).collect();
+    assert!(sizes.contains(&(0, 0)) && sizes.contains(&(1, batch.len() as i64)), "{sizes:?}");
+}

@@ -22,8 +22,10 @@ const CASES: &[(ApiKey, Case)] = &[
     (ApiKey::DeleteRecords, data::delete_records),
     (ApiKey::InitProducerId, data::init_producer_id),
     (ApiKey::OffsetForLeaderEpoch, data::offset_for_leader_epoch),
+    (ApiKey::DescribeLogDirs, data::describe_log_dirs),
     (ApiKey::CreatePartitions, topics::create_partitions),
     (ApiKey::DescribeCluster, topics::describe_cluster),
+    (ApiKey::DescribeTopicPartitions, topics::describe_topic_partitions),
 ];
 
 fn case_for(key: ApiKey) -> Option<Case> {

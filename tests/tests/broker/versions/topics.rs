@@ -4,7 +4,8 @@ use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{
-    CreatePartitionsRequest, DeleteTopicsRequest, DescribeClusterRequest, MetadataRequest,
+    CreatePartitionsRequest, DeleteTopicsRequest, DescribeClusterRequest, DescribeTopicPartitionsRequest,
+    MetadataRequest,
 };
 use millrace_tests::records::batch;
 use millrace_tests::{Broker, Client, ErrorCode, Topic, requests, topic_name};
@@ -72,4 +73,13 @@ pub fn create_partitions(_: &Broker, client: &mut Client, version: i16) {
     let request = CreatePartitionsRequest::default().with_timeout_ms(120_000).with_topics(vec![growth]);
     assert_eq!(client.call(&request, version).results[0].error_code, 0);
     assert_eq!(client.append(&topic, 2, batch(&["a"])), 0);
+}
+
+pub fn describe_topic_partitions(_: &Broker, client: &mut Client, version: i16) {
+    let topic = client.create_topic(&format!("v{version}"), 2, &[]);
+    let described = client.call(&DescribeTopicPartitionsRequest::default(), version).topics.remove(0);
+    assert_eq!((described.error_code, described.topic_id, described.partitions.len()), (0, topic.id, 2));
+    let partition = &described.partitions[1];
+    assert_eq!((partition.partition_index, &partition.isr_nodes[..]), (1, &[partition.leader_id][..]));
+    assert_eq!(partition.eligible_leader_replicas, Some(Vec::new()));
 }

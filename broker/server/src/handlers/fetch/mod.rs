@@ -29,7 +29,13 @@ const MAX_RESPONSE_BYTES: usize = 1 << 30;
 /// By slot, in the order of the response. `None` only while a read is under way.
 type Readings = IndexMap<usize, Option<Result<Reading, ErrorCode>>, foldhash::fast::RandomState>;
 
-pub async fn handle(shard: &Rc<Shard>, sessions: &mut Sessions, request: Request, version: i16, socket: &Socket) -> Response {
+pub async fn handle(
+    shard: &Rc<Shard>,
+    sessions: &mut Sessions,
+    request: Request,
+    version: i16,
+    socket: &Socket,
+) -> Response {
     let mut session = match sessions.open(&shard.node, &request, version >= FIRST_VERSION_WITH_TOPIC_IDS) {
         Ok(session) => session,
         Err(code) => return Response { error: Some(code), ..Response::default() },
@@ -47,10 +53,12 @@ pub async fn handle(shard: &Rc<Shard>, sessions: &mut Sessions, request: Request
         let ranges = shard.node.descriptors.ranges_per_fetch;
         let allowance = Allowance { version, bytes: max_bytes, ranges, first_is_free: true };
         read_due(shard, &mut session, allowance, &mut readings, &mut tally).await;
-        if tally.is_final || tally.bytes >= min_bytes || tally.ranges >= ranges || session.entries.is_empty() {
+        if tally.is_final || tally.bytes >= min_bytes || tally.ranges >= ranges || session.entries.is_empty()
+        {
             break;
         }
-        let news = async { Some(session.watch.news().await) };
+        let news = async { let _: () = session.watch.news().await;
+        Some(()) };
         let hung_up = async {
             socket.hung_up().await;
             None
@@ -75,12 +83,18 @@ struct Tally {
 }
 
 fn weigh(reading: &Result<Reading, ErrorCode>) -> (u64, usize) {
-    reading.as_ref().map_or((0, 0), |it| {
-        (it.records.len().into(), matches!(it.records, Slice::File { .. }).into())
-    })
+    reading
+        .as_ref()
+        .map_or((0, 0), |it| (it.records.len().into(), matches!(it.records, Slice::File { .. }).into()))
 }
 
-async fn read_due(shard: &Rc<Shard>, session: &mut Session, allowance: Allowance, readings: &mut Readings, tally: &mut Tally) {
+async fn read_due(
+    shard: &Rc<Shard>,
+    session: &mut Session,
+    allowance: Allowance,
+    readings: &mut Readings,
+    tally: &mut Tally,
+) {
     let view = shard.view();
     let mut by_owner = ByOwner::new(shard);
     for slot in session.take_due() {
@@ -142,7 +156,8 @@ fn assemble(session: &mut Session, readings: Readings, max_bytes: u32, read_comm
                 partition.log_start_offset = reading.log_start_offset;
                 partition.aborted = read_committed.then(Vec::new);
                 partition.diverging_epoch = reading.diverging_epoch;
-                unfinished = entry.asked.fetch_offset < reading.high_watermark || reading.diverging_epoch.is_some();
+                unfinished =
+                    entry.asked.fetch_offset < reading.high_watermark || reading.diverging_epoch.is_some();
             }
         }
         let told = Some((partition.high_watermark, partition.log_start_offset));
@@ -151,7 +166,9 @@ fn assemble(session: &mut Session, readings: Readings, max_bytes: u32, read_comm
         if is_news || has_records || partition.error.is_some() || partition.diverging_epoch.is_some() {
             match response.topics.last_mut().filter(|topic| topic.topic == entry.topic) {
                 Some(topic) => topic.partitions.push(partition),
-                None => response.topics.push(TopicResponse { topic: entry.topic.clone(), partitions: vec![partition] }),
+                None => response
+                    .topics
+                    .push(TopicResponse { topic: entry.topic.clone(), partitions: vec![partition] }),
             }
         }
         if has_records {

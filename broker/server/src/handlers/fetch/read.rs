@@ -101,7 +101,8 @@ async fn read(partition: &Partition, asked: Asked, allowance: Allowance) -> Resu
         return Err(ErrorCode::OffsetOutOfRange);
     }
     if asked.last_fetched_epoch >= 0 {
-        let (epoch, end_offset) = log.end_of_epoch(asked.last_fetched_epoch).ok_or(ErrorCode::OffsetOutOfRange)?;
+        let (epoch, end_offset) =
+            log.end_of_epoch(asked.last_fetched_epoch).ok_or(ErrorCode::OffsetOutOfRange)?;
         if epoch < asked.last_fetched_epoch || end_offset < asked.fetch_offset {
             return Ok(Reading { diverging_epoch: Some((epoch, end_offset)), ..reading });
         }
@@ -114,10 +115,12 @@ async fn read(partition: &Partition, asked: Asked, allowance: Allowance) -> Resu
     }
     let max_bytes = allowance.bytes.min(asked.max_bytes.max(0) as u32);
     if allowance.ranges > 0 && (max_bytes > 0 || allowance.first_is_free) {
-        let found = log.read_on(asked.fetch_offset, reading.high_watermark, max_bytes, allowance.first_is_free);
+        let found =
+            log.read_on(asked.fetch_offset, reading.high_watermark, max_bytes, allowance.first_is_free);
         let (records, next_offset) = found.await.map_err(|error| error.code())?;
         // An empty read that no limit explains has met a gap that compaction left at the end.
-        reading.held_back = next_offset < reading.high_watermark && !(records.is_empty() && allowance.first_is_free);
+        reading.held_back =
+            next_offset < reading.high_watermark && !(records.is_empty() && allowance.first_is_free);
         reading.records = match records {
             Slice::File { file, position, len } if len <= COPIED_RANGE_BYTES => {
                 let copy = RingDisk.read_at(&file, position, len as usize).await;

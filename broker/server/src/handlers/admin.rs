@@ -1,0 +1,124 @@
+//! What the handlers that describe or change topics have in common.
+
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use kafka_protocol::messages::{BrokerId, TopicName};
+use kafka_protocol::protocol::StrBytes;
+use millrace_state::controller::{Command, Refusal};
+use millrace_state::metadata::{Image, NodeId, TopicImage, validate_topic_name};
+use millrace_wire::ErrorCode;
+
+use super::Call;
+
+/// Without an authorizer everything is allowed. Each bit stands for the ACL operation with that code:
+/// read, write, create, delete, alter, describe, describe configs and alter configs.
+pub const ALL_TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+/// Create, alter, describe, cluster action, describe configs, alter configs and idempotent write.
+pub const ALL_CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+/// For a request that sets no timeout.
+const DEFAULT_TIMEOUT_MS: u64 = 30_000;
+
+pub type Decided = Result<Arc<TopicImage>, Refusal>;
+
+/// Sends the items that passed the handler's checks to the controller, as one command, and waits until
+/// every shard has applied it. Returns a result for each item, in order.
+pub async fn change_topics<T>(
+    call: &Call,
+    items: impl IntoIterator<Item = Result<T, Refusal>>,
+    timeout_ms: i32,
+    command: impl FnOnce(Vec<T>) -> Command,
+) -> Vec<Decided> {
+    let mut passed = Vec::new();
+    let checks: Vec<_> = items.into_iter().map(|item| item.map(|item| passed.push(item))).collect();
+    let count = passed.len();
+    let decided = if count == 0 { Ok(Vec::new()) } else { submit(call, command(passed), timeout_ms).await };
+    let mut decided = decided.unwrap_or_else(|code| vec![Err(undecided(code)); count]).into_iter();
+    let result = |check: Result<(), Refusal>| check.and_then(|()| decided.next().expect("one for each item"));
+    checks.into_iter().map(result).collect()
+}
+
+async fn submit(call: &Call, command: Command, timeout_ms: i32) -> Result<Vec<Decided>, ErrorCode> {
+    let timeout_ms = u64::try_from(timeout_ms).ok().filter(|ms| *ms > 0).unwrap_or(DEFAULT_TIMEOUT_MS);
+    let work = async {
+        let (outcome, position) = call.shard.control().submit(command).await?;
+        call.shard.applied(position).await;
+        Ok(outcome.into_topics())
+    };
+    let in_time = millrace_runtime::timeout(Duration::from_millis(timeout_ms), work).await;
+    in_time.unwrap_or(Err(ErrorCode::RequestTimedOut))
+}
+
+fn undecided(code: ErrorCode) -> Refusal {
+    let message = match code {
+        ErrorCode::RequestTimedOut => "The change did not finish in time, and may still take effect.",
+        ErrorCode::KafkaStorageError => "The metadata log cannot be written: see the broker's log.",
+        _ => "The controller is stopping.",
+    };
+    Refusal::new(code, message)
+}
+
+/// Keeps the first item with each key. A key that comes again is refused, as it is unclear which is meant.
+pub fn once_each<K: Hash + Eq, T>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> IndexMap<K, Result<T, Refusal>> {
+    let mut found = IndexMap::new();
+    for item in items {
+        let repeated =
+            |slot: &mut _| *slot = Err(invalid_request("The request names this topic more than once."));
+        found.entry(key(&item)).and_modify(repeated).or_insert(Ok(item));
+    }
+    found
+}
+
+pub fn invalid_request(message: &str) -> Refusal {
+    Refusal::new(ErrorCode::InvalidRequest, message)
+}
+
+/// A result's error code and message, as responses carry them.
+pub fn error_fields<T>(result: &Result<T, Refusal>) -> (i16, Option<StrBytes>) {
+    // A message can quote the client's text, and older versions carry at most 32 KiB.
+    const MAX_MESSAGE_BYTES: usize = 2_000;
+    match result {
+        Ok(_) => (0, None),
+        Err(Refusal { code, message }) => {
+            (code.code(), Some(text(&message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)])))
+        }
+    }
+}
+
+/// Why there is no topic of this name.
+pub fn absence(name: &str) -> ErrorCode {
+    match validate_topic_name(name) {
+        Ok(()) => ErrorCode::UnknownTopicOrPartition,
+        Err(_) => ErrorCode::InvalidTopicException,
+    }
+}
+
+/// Whether the broker is running, and has the listener that the caller came through.
+pub fn is_reachable(call: &Call, image: &Image, broker: NodeId) -> bool {
+    image.brokers.get(&broker).is_some_and(|it| !it.fenced && it.endpoint(&call.listener).is_some())
+}
+
+pub fn offline_replicas(call: &Call, image: &Image, replicas: &[NodeId]) -> Vec<BrokerId> {
+    replicas.iter().filter(|&&broker| !is_reachable(call, image, broker)).map(|&id| id.into()).collect()
+}
+
+pub fn broker_ids(brokers: &[NodeId]) -> Vec<BrokerId> {
+    brokers.iter().map(|&id| id.into()).collect()
+}
+
+pub fn node_ids(brokers: &[BrokerId]) -> Vec<NodeId> {
+    brokers.iter().map(|id| id.0).collect()
+}
+
+pub fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
+}
+
+pub fn topic_name(name: &str) -> TopicName {
+    TopicName(text(name))
+}

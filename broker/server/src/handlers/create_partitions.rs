@@ -1,0 +1,29 @@
+//! CreatePartitions.
+
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
+use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
+use millrace_state::controller::{Command, Growth};
+
+use super::Call;
+use super::admin::{change_topics, error_fields, node_ids, once_each};
+
+pub async fn handle(call: &Call, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
+    let CreatePartitionsRequest { topics, timeout_ms, validate_only, .. } = request;
+    let (names, topics): (Vec<_>, Vec<_>) = once_each(topics, |topic| topic.name.clone()).into_iter().unzip();
+    let command = |topics| Command::CreatePartitions { topics, validate_only };
+    let decided = change_topics(call, topics.into_iter().map(|it| it.map(growth)), timeout_ms, command).await;
+    let results = names.into_iter().zip(decided).map(|(name, decided)| {
+        let (code, message) = error_fields(&decided);
+        CreatePartitionsTopicResult::default()
+            .with_name(name)
+            .with_error_code(code)
+            .with_error_message(message)
+    });
+    CreatePartitionsResponse::default().with_results(results.collect())
+}
+
+fn growth(topic: CreatePartitionsTopic) -> Growth {
+    let assignments = topic.assignments.map(|all| all.iter().map(|it| node_ids(&it.broker_ids)).collect());
+    Growth { name: topic.name.to_string(), count: topic.count, assignments }
+}

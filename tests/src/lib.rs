@@ -4,6 +4,7 @@
 mod binaries;
 mod broker;
 mod client;
+pub mod configs;
 pub mod records;
 pub mod requests;
 

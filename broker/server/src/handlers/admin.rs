@@ -1,4 +1,4 @@
-//! What the handlers that describe or change topics have in common.
+//! What the handlers that describe or change topics and settings have in common.
 
 use std::hash::Hash;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use kafka_protocol::messages::{BrokerId, TopicName};
 use kafka_protocol::protocol::StrBytes;
-use millrace_state::controller::{Command, Refusal};
+use millrace_state::controller::{Command, Outcome, Refusal};
 use millrace_state::metadata::{Image, NodeId, TopicImage, validate_topic_name};
 use millrace_wire::ErrorCode;
 
@@ -23,29 +23,43 @@ const DEFAULT_TIMEOUT_MS: u64 = 30_000;
 
 pub type Decided = Result<Arc<TopicImage>, Refusal>;
 
-/// Sends the items that passed the handler's checks to the controller, as one command, and waits until
-/// every shard has applied it. Returns a result for each item, in order.
 pub async fn change_topics<T>(
     call: &Call,
     items: impl IntoIterator<Item = Result<T, Refusal>>,
     timeout_ms: i32,
     command: impl FnOnce(Vec<T>) -> Command,
 ) -> Vec<Decided> {
+    change(call, items, timeout_ms, command, Outcome::into_topics).await
+}
+
+/// Sends the items that passed the handler's checks to the controller, as one command, and waits until
+/// every shard has applied it. Returns a result for each item, in order.
+pub async fn change<T, R: Clone>(
+    call: &Call,
+    items: impl IntoIterator<Item = Result<T, Refusal>>,
+    timeout_ms: i32,
+    command: impl FnOnce(Vec<T>) -> Command,
+    results: fn(Outcome) -> Vec<Result<R, Refusal>>,
+) -> Vec<Result<R, Refusal>> {
     let mut passed = Vec::new();
     let checks: Vec<_> = items.into_iter().map(|item| item.map(|item| passed.push(item))).collect();
     let count = passed.len();
-    let decided = if count == 0 { Ok(Vec::new()) } else { submit(call, command(passed), timeout_ms).await };
+    let decided = if count == 0 {
+        Ok(Vec::new())
+    } else {
+        submit(call, command(passed), timeout_ms).await.map(results)
+    };
     let mut decided = decided.unwrap_or_else(|code| vec![Err(undecided(code)); count]).into_iter();
     let result = |check: Result<(), Refusal>| check.and_then(|()| decided.next().expect("one for each item"));
     checks.into_iter().map(result).collect()
 }
 
-async fn submit(call: &Call, command: Command, timeout_ms: i32) -> Result<Vec<Decided>, ErrorCode> {
+async fn submit(call: &Call, command: Command, timeout_ms: i32) -> Result<Outcome, ErrorCode> {
     let timeout_ms = u64::try_from(timeout_ms).ok().filter(|ms| *ms > 0).unwrap_or(DEFAULT_TIMEOUT_MS);
     let work = async {
         let (outcome, position) = call.shard.control().submit(command).await?;
         call.shard.applied(position).await;
-        Ok(outcome.into_topics())
+        Ok(outcome)
     };
     let in_time = millrace_runtime::timeout(Duration::from_millis(timeout_ms), work).await;
     in_time.unwrap_or(Err(ErrorCode::RequestTimedOut))

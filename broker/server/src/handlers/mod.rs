@@ -3,10 +3,12 @@
 pub mod admin;
 pub mod api_versions;
 mod by_owner;
+mod configs;
 mod create_partitions;
 mod create_topics;
 mod delete_records;
 mod delete_topics;
+mod describe_acls;
 mod describe_cluster;
 mod describe_log_dirs;
 mod describe_topic_partitions;
@@ -43,14 +45,18 @@ pub struct Call {
 pub async fn dispatch(call: &Call, api: ApiKey, correlation_id: i32, body: Bytes) -> Result<Bytes, Closing> {
     let asked = Asked { call, correlation_id, body };
     match api {
+        ApiKey::AlterConfigs => asked.answer(configs::alter::replace).await,
         ApiKey::ApiVersions => asked.answer(api_versions::handle).await,
         ApiKey::CreatePartitions => asked.answer(create_partitions::handle).await,
         ApiKey::CreateTopics => asked.answer(create_topics::handle).await,
         ApiKey::DeleteRecords => asked.answer(delete_records::handle).await,
         ApiKey::DeleteTopics => asked.answer(delete_topics::handle).await,
+        ApiKey::DescribeAcls => asked.answer(describe_acls::handle).await,
         ApiKey::DescribeCluster => asked.answer(describe_cluster::handle).await,
+        ApiKey::DescribeConfigs => asked.answer(configs::describe::handle).await,
         ApiKey::DescribeLogDirs => asked.answer(describe_log_dirs::handle).await,
         ApiKey::DescribeTopicPartitions => asked.answer(describe_topic_partitions::handle).await,
+        ApiKey::IncrementalAlterConfigs => asked.answer(configs::alter::edit).await,
         ApiKey::InitProducerId => asked.answer(init_producer_id::handle).await,
         ApiKey::ListOffsets => asked.answer(list_offsets::handle).await,
         ApiKey::Metadata => asked.answer(metadata::handle).await,

@@ -44,7 +44,9 @@ impl Draft<'_> {
             ConfigResource::Broker(broker) => {
                 let before = self.image.broker_configs.get(&broker).cloned().unwrap_or_default();
                 let configs = edited(&before, replace_all, edits)?;
-                validate_broker_configs(&configs).map_err(invalid_config)?;
+                // Kafka's code for a broker's bad setting differs from that for a topic's.
+                validate_broker_configs(&configs)
+                    .map_err(|why| Refusal::new(ErrorCode::InvalidRequest, why))?;
                 if configs != *before {
                     self.emit(BrokerConfigsV1 { broker, configs: configs.into_iter().collect() });
                 }

@@ -233,7 +233,7 @@ fn edits_settings() {
     let mut edit_broker =
         |broker, edit| cluster.edit(ConfigResource::Broker(broker), false, "log.retention.ms", edit);
     assert_eq!(edit_broker(Some(2), set("1")), Some(ErrorCode::BrokerIdNotRegistered));
-    assert_eq!(edit_broker(None, set("soon")), invalid);
+    assert_eq!(edit_broker(None, set("soon")), Some(ErrorCode::InvalidRequest));
     assert_eq!([edit_broker(None, set("1")), edit_broker(Some(1), set("2"))], [None; 2]);
     assert_eq!(edit_broker(None, ConfigEdit::Delete), None);
     assert_eq!(cluster.image.broker_configs.keys().collect::<Vec<_>>(), [&Some(1)]);

@@ -1,5 +1,6 @@
 //! Every served version of every API, through a codec that the broker does not use for its hot paths.
 
+mod configs;
 mod data;
 mod topics;
 
@@ -23,6 +24,10 @@ const CASES: &[(ApiKey, Case)] = &[
     (ApiKey::InitProducerId, data::init_producer_id),
     (ApiKey::OffsetForLeaderEpoch, data::offset_for_leader_epoch),
     (ApiKey::DescribeLogDirs, data::describe_log_dirs),
+    (ApiKey::DescribeAcls, configs::describe_acls),
+    (ApiKey::DescribeConfigs, configs::describe),
+    (ApiKey::AlterConfigs, configs::replace),
+    (ApiKey::IncrementalAlterConfigs, configs::edit),
     (ApiKey::CreatePartitions, topics::create_partitions),
     (ApiKey::DescribeCluster, topics::describe_cluster),
     (ApiKey::DescribeTopicPartitions, topics::describe_topic_partitions),

@@ -1,0 +1,35 @@
+//! The APIs that read and change the settings of topics and brokers.
+
+pub mod alter;
+pub mod describe;
+
+use millrace_state::controller::{ConfigResource, Refusal};
+use millrace_state::metadata::NodeId;
+
+use super::admin::invalid_request;
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+const BROKER_LOGGER: i8 = 8;
+const CLIENT_METRICS: i8 = 16;
+const GROUP: i8 = 32;
+
+/// What a request's type and name stand for. A broker speaks only for itself, as only it knows its file.
+fn resource(kind: i8, name: &str, this_broker: NodeId) -> Result<ConfigResource, Refusal> {
+    let complaint = match kind {
+        TOPIC => return Ok(ConfigResource::Topic(name.to_owned())),
+        BROKER if name.is_empty() => return Ok(ConfigResource::Broker(None)),
+        BROKER => match name.parse::<NodeId>() {
+            Ok(id) if id == this_broker => return Ok(ConfigResource::Broker(Some(id))),
+            Ok(id) => {
+                format!("Unexpected broker id, expected {this_broker} or empty string, but received {id}")
+            }
+            Err(_) => format!("Broker id must be an integer, but it is: {name:.256}"),
+        },
+        BROKER_LOGGER => "Millrace has no loggers to configure.".into(),
+        CLIENT_METRICS => "Millrace does not collect client metrics.".into(),
+        GROUP => "Millrace has no settings for single groups: use the broker's group.* settings.".into(),
+        _ => format!("Unknown resource type {kind}."),
+    };
+    Err(invalid_request(&complaint))
+}

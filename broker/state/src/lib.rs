@@ -3,5 +3,6 @@
 //! Nothing here does I/O or reads a clock, so a seeded simulator can drive all of it.
 
 pub mod controller;
+pub mod group;
 pub mod metadata;
 pub mod settings;

@@ -1,0 +1,134 @@
+//! What a group sees of its coordinator while it handles one event, and where its effects go.
+
+use std::sync::Arc;
+
+use kafka_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
+use kafka_protocol::protocol::StrBytes;
+use millrace_wire::ErrorCode;
+
+use super::config::{MAX_CLIENT_ID_BYTES, MAX_NAME_BYTES};
+use super::records::{EncodedRecord, Entry};
+use super::timers::{Timer, TimerKind, Timers};
+use super::{GroupConfig, Name};
+use crate::metadata::Image;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Time {
+    /// From a clock that never jumps. Timeouts run on it.
+    pub steady_ms: i64,
+    /// Stored timestamps come from it.
+    pub unix_ms: i64,
+}
+
+/// Names a JoinGroup or SyncGroup request, whose answer may come many events later. Each gets exactly one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Ticket(pub u64);
+
+#[derive(Debug)]
+pub enum Reply {
+    Join(JoinGroupResponse),
+    Sync(SyncGroupResponse),
+}
+
+#[derive(Debug, Default)]
+pub struct Output {
+    pub records: Vec<EncodedRecord>,
+    pub replies: Vec<(Ticket, Reply)>,
+}
+
+/// Who sent a request, and in which version.
+#[derive(Clone, Copy, Debug)]
+pub struct Caller<'a> {
+    pub client_id: &'a str,
+    pub host: &'a str,
+    pub version: i16,
+}
+
+impl Caller<'_> {
+    pub(super) fn short_client_id(&self) -> &str {
+        &self.client_id[..self.client_id.floor_char_boundary(MAX_CLIENT_ID_BYTES)]
+    }
+}
+
+pub(super) struct Env {
+    pub config: GroupConfig,
+    pub image: Arc<Image>,
+    pub now: Time,
+    pub timers: Timers,
+    pub output: Output,
+    /// How much the group at hand may grow.
+    pub room_bytes: usize,
+    random: fastrand::Rng,
+    last_written: Option<Name>,
+}
+
+impl Env {
+    pub fn new(config: GroupConfig, image: Arc<Image>, now: Time, seed: u64) -> Self {
+        Self {
+            config,
+            image,
+            now,
+            timers: Timers::default(),
+            output: Output::default(),
+            room_bytes: 0,
+            random: fastrand::Rng::with_seed(seed),
+            last_written: None,
+        }
+    }
+
+    pub fn append(&mut self, group: &Name, entry: &Entry) {
+        let mut record = entry.encode(group);
+        // A group's membership changes as a whole; offsets stand alone.
+        record.may_start_batch =
+            matches!(entry, Entry::Offset { .. }) || self.last_written.as_ref() != Some(group);
+        self.last_written = Some(group.clone());
+        self.output.records.push(record);
+    }
+
+    pub fn answer_join(&mut self, ticket: Ticket, response: JoinGroupResponse) {
+        self.output.replies.push((ticket, Reply::Join(response)));
+    }
+
+    pub fn refuse_join(&mut self, ticket: Ticket, member_id: &str, code: ErrorCode) {
+        let response = JoinGroupResponse::default().with_member_id(text(member_id));
+        self.answer_join(ticket, response.with_error_code(code.code()));
+    }
+
+    pub fn answer_sync(&mut self, ticket: Ticket, response: SyncGroupResponse) {
+        self.output.replies.push((ticket, Reply::Sync(response)));
+    }
+
+    pub fn refuse_sync(&mut self, ticket: Ticket, code: ErrorCode) {
+        self.answer_sync(ticket, SyncGroupResponse::default().with_error_code(code.code()));
+    }
+
+    pub fn set_timer(&mut self, group: &Name, kind: TimerKind, after_ms: impl Into<i64>) {
+        let deadline_ms = self.now.steady_ms.saturating_add(after_ms.into().max(0));
+        self.timers.set(Timer { group: group.clone(), kind }, deadline_ms);
+    }
+
+    pub fn cancel_timer(&mut self, group: &Name, kind: TimerKind) {
+        self.timers.cancel(&Timer { group: group.clone(), kind });
+    }
+
+    pub fn has_timer(&self, group: &Name, kind: TimerKind) -> bool {
+        self.timers.is_set(&Timer { group: group.clone(), kind })
+    }
+
+    pub fn random_uuid(&mut self) -> uuid::Uuid {
+        uuid::Builder::from_random_bytes(self.random.u128(..).to_le_bytes()).into_uuid()
+    }
+}
+
+/// A copy of `value` for a response.
+pub(super) fn text(value: &str) -> StrBytes {
+    StrBytes::from_string(value.to_owned())
+}
+
+pub(super) fn error_code<T>(result: &Result<T, ErrorCode>) -> i16 {
+    result.as_ref().err().map_or(0, ErrorCode::code)
+}
+
+pub(super) fn is_storable(name: &str) -> bool {
+    name.len() <= MAX_NAME_BYTES
+}

@@ -5,6 +5,7 @@ mod binaries;
 mod broker;
 mod client;
 pub mod configs;
+pub mod groups;
 pub mod records;
 pub mod requests;
 

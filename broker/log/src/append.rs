@@ -75,6 +75,11 @@ impl<D: Disk> Log<D> {
         })
     }
 
+    /// The offset that the next batch gets. It is past the end offset while batches are queued or being written.
+    pub fn next_offset(&self) -> i64 {
+        self.state.borrow().next_offset
+    }
+
     pub fn has_pending(&self) -> bool {
         !self.state.borrow().queued.is_empty()
     }

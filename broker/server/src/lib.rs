@@ -6,6 +6,7 @@ mod complaints;
 pub mod config;
 mod connection;
 pub mod control;
+mod coordinator;
 mod descriptors;
 pub mod folders;
 mod handlers;

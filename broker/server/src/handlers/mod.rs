@@ -4,20 +4,33 @@ pub mod admin;
 pub mod api_versions;
 mod by_owner;
 mod configs;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
 mod create_partitions;
 mod create_topics;
+mod delete_groups;
 mod delete_records;
 mod delete_topics;
 mod describe_acls;
 mod describe_cluster;
+mod describe_groups;
 mod describe_log_dirs;
 mod describe_topic_partitions;
 pub mod fetch;
+mod find_coordinator;
+mod heartbeat;
 mod init_producer_id;
+mod join_group;
+mod leave_group;
+mod list_groups;
 mod list_offsets;
 mod metadata;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
 mod offset_for_leader_epoch;
 pub mod produce;
+mod sync_group;
 
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -47,20 +60,33 @@ pub async fn dispatch(call: &Call, api: ApiKey, correlation_id: i32, body: Bytes
     match api {
         ApiKey::AlterConfigs => asked.answer(configs::alter::replace).await,
         ApiKey::ApiVersions => asked.answer(api_versions::handle).await,
+        ApiKey::ConsumerGroupDescribe => asked.answer(consumer_group_describe::handle).await,
+        ApiKey::ConsumerGroupHeartbeat => asked.answer(consumer_group_heartbeat::handle).await,
         ApiKey::CreatePartitions => asked.answer(create_partitions::handle).await,
         ApiKey::CreateTopics => asked.answer(create_topics::handle).await,
+        ApiKey::DeleteGroups => asked.answer(delete_groups::handle).await,
         ApiKey::DeleteRecords => asked.answer(delete_records::handle).await,
         ApiKey::DeleteTopics => asked.answer(delete_topics::handle).await,
         ApiKey::DescribeAcls => asked.answer(describe_acls::handle).await,
         ApiKey::DescribeCluster => asked.answer(describe_cluster::handle).await,
         ApiKey::DescribeConfigs => asked.answer(configs::describe::handle).await,
+        ApiKey::DescribeGroups => asked.answer(describe_groups::handle).await,
         ApiKey::DescribeLogDirs => asked.answer(describe_log_dirs::handle).await,
         ApiKey::DescribeTopicPartitions => asked.answer(describe_topic_partitions::handle).await,
+        ApiKey::FindCoordinator => asked.answer(find_coordinator::handle).await,
+        ApiKey::Heartbeat => asked.answer(heartbeat::handle).await,
         ApiKey::IncrementalAlterConfigs => asked.answer(configs::alter::edit).await,
         ApiKey::InitProducerId => asked.answer(init_producer_id::handle).await,
+        ApiKey::JoinGroup => asked.answer(join_group::handle).await,
+        ApiKey::LeaveGroup => asked.answer(leave_group::handle).await,
+        ApiKey::ListGroups => asked.answer(list_groups::handle).await,
         ApiKey::ListOffsets => asked.answer(list_offsets::handle).await,
         ApiKey::Metadata => asked.answer(metadata::handle).await,
+        ApiKey::OffsetCommit => asked.answer(offset_commit::handle).await,
+        ApiKey::OffsetDelete => asked.answer(offset_delete::handle).await,
+        ApiKey::OffsetFetch => asked.answer(offset_fetch::handle).await,
         ApiKey::OffsetForLeaderEpoch => asked.answer(offset_for_leader_epoch::handle).await,
+        ApiKey::SyncGroup => asked.answer(sync_group::handle).await,
         _ => Err(Closing::Because(format!("{api:?} is not served"))),
     }
 }

@@ -26,6 +26,7 @@ pub use view::{PlacedTopic, View};
 use crate::complaints::Complaints;
 use crate::connection::RequestMemory;
 use crate::control::Control;
+use crate::coordinator::Coordinators;
 use crate::node::Node;
 use crate::partition::Partition;
 
@@ -39,6 +40,7 @@ pub struct Shard {
     pub node: Arc<Node>,
     pub memory: RequestMemory,
     pub complaints: Complaints,
+    pub coordinators: Coordinators,
     view: RefCell<Arc<View>>,
     /// `None` for a partition that could not be opened.
     partitions: RefCell<HashMap<TopicPartition, Option<Rc<Partition>>>>,
@@ -59,6 +61,7 @@ impl Shard {
             memory: RequestMemory::new(&node),
             node,
             complaints: Complaints::default(),
+            coordinators: Coordinators::default(),
             view: RefCell::default(),
             partitions: RefCell::default(),
             store: Store::new(RingDisk, limits),

@@ -11,6 +11,7 @@ use millrace_wire::{TopicId, TopicPartition};
 use tracing::error;
 
 use super::{PlacedTopic, Shard, View};
+use crate::coordinator;
 use crate::partition::Partition;
 
 /// Each holds a thread of the disk pool, and an open file or two.
@@ -68,13 +69,12 @@ impl Shard {
             }
             millrace_runtime::pause().await;
         };
-        stream::iter(self.owned(after, changed))
-            .for_each_concurrent(OPENED_AT_ONCE, update)
-            .await;
+        stream::iter(self.owned(after, changed)).for_each_concurrent(OPENED_AT_ONCE, update).await;
     }
 
     pub(super) fn install(self: &Rc<Self>, after: Arc<View>) {
-        self.view.replace(after);
+        let before = self.view.replace(after);
+        coordinator::apply_image(self, &before.image);
     }
 
     /// Returns how many failed.

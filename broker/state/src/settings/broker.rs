@@ -211,6 +211,9 @@ pub(super) const SECTIONS: &[Section] = &[
             key("offset.metadata.max.bytes", Int, "4096")
                 .at_least(0)
                 .doc("Longest metadata in an offset commit."),
+            key("offsets.commit.timeout.ms", Int, "5000")
+                .at_least(1)
+                .doc("How long a group's records may wait for the in-sync replicas."),
             key("offsets.load.buffer.size", Int, "5242880")
                 .at_least(1)
                 .doc("Bytes read at a time when groups are loaded."),

@@ -202,7 +202,6 @@ pub(super) const SECTIONS: &[Section] = &[
             key("num.network.threads", Int, "3"),
             key("num.recovery.threads.per.data.dir", Int, "2"),
             unset("num.replica.alter.log.dirs.threads", Int),
-            key("offsets.commit.timeout.ms", Int, "5000"),
             key("offsets.topic.compression.codec", Int, "0"),
             key("producer.id.expiration.check.interval.ms", Int, "600000").internal(),
             key("producer.purgatory.purge.interval.requests", Int, "1000"),

@@ -2,6 +2,7 @@
 
 mod configs;
 mod data;
+mod groups;
 mod topics;
 
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
@@ -17,6 +18,19 @@ const CASES: &[(ApiKey, Case)] = &[
     (ApiKey::Fetch, data::fetch),
     (ApiKey::ListOffsets, data::list_offsets),
     (ApiKey::Metadata, topics::metadata),
+    (ApiKey::OffsetCommit, groups::offset_commit),
+    (ApiKey::OffsetFetch, groups::offset_fetch),
+    (ApiKey::FindCoordinator, groups::find_coordinator),
+    (ApiKey::JoinGroup, groups::join_group),
+    (ApiKey::Heartbeat, groups::heartbeat),
+    (ApiKey::LeaveGroup, groups::leave_group),
+    (ApiKey::SyncGroup, groups::sync_group),
+    (ApiKey::DescribeGroups, groups::describe_groups),
+    (ApiKey::ListGroups, groups::list_groups),
+    (ApiKey::DeleteGroups, groups::delete_groups),
+    (ApiKey::OffsetDelete, groups::offset_delete),
+    (ApiKey::ConsumerGroupHeartbeat, groups::consumer_group_heartbeat),
+    (ApiKey::ConsumerGroupDescribe, groups::consumer_group_describe),
     (ApiKey::ApiVersions, api_versions),
     (ApiKey::CreateTopics, topics::create_topics),
     (ApiKey::DeleteTopics, topics::delete_topics),

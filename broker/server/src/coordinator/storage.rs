@@ -1,0 +1,89 @@
+//! Reading and writing a coordinator's records.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use millrace_log::LogError;
+use millrace_runtime::{now_ms, pause};
+use millrace_state::group::Loader;
+use millrace_state::group::records::{EncodedRecord, RecordError};
+use millrace_wire::ErrorCode;
+use millrace_wire::batch::{BatchBuilder, BatchError, BatchHeader, Compression, Records, split_batches};
+
+use crate::partition::Partition;
+use crate::watch::Watch;
+
+/// Half of the least `segment.bytes`. Only records that must be committed together make a batch larger.
+const BATCH_BYTES: usize = 512 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error("a batch at or after offset {0} is damaged: {1}")]
+    Batch(i64, BatchError),
+    #[error("the record at offset {0} is unreadable: {1}")]
+    Record(i64, RecordError),
+}
+
+/// Reads to the log's end, since an earlier leader may have acknowledged more than the high watermark shows here.
+/// It returns only once all of that is committed.
+pub async fn load(partition: &Partition, buffer_bytes: u32) -> Result<Loader, LoadError> {
+    let log = partition.log();
+    // The last coordinator's final batch may still be on its way to the disk.
+    until(partition, || log.next_offset() == log.end_offset()).await;
+    let mut loader = Loader::default();
+    let mut offset = log.start_offset();
+    while offset < log.end_offset() {
+        let bytes = log.read_bytes(offset, buffer_bytes).await?;
+        if bytes.is_empty() {
+            break;
+        }
+        for batch in split_batches(&bytes) {
+            let (header, batch) = batch.map_err(|error| LoadError::Batch(offset, error))?;
+            if !header.has(BatchHeader::CONTROL) {
+                replay(&mut loader, header.base_offset, batch)?;
+            }
+            offset = header.next_offset();
+            pause().await;
+        }
+    }
+    until(partition, || partition.high_watermark() >= log.end_offset()).await;
+    Ok(loader)
+}
+
+async fn until(partition: &Partition, holds: impl Fn() -> bool) {
+    while !holds() {
+        let watch = Arc::<Watch>::default();
+        partition.watch(&watch, 0);
+        watch.news().await;
+    }
+}
+
+fn replay(loader: &mut Loader, base_offset: i64, batch: &[u8]) -> Result<(), LoadError> {
+    let damaged = |error| LoadError::Batch(base_offset, error);
+    let mut records = Records::new(batch).map_err(damaged)?;
+    while let Some(record) = records.next_record().map_err(damaged)? {
+        let replayed = loader.replay(record.key.unwrap_or_default(), record.value);
+        replayed.map_err(|error| LoadError::Record(record.offset, error))?;
+    }
+    Ok(())
+}
+
+/// One batch at a time, so that none can be committed after an earlier one has failed.
+pub async fn append(partition: &Rc<Partition>, records: Vec<EncodedRecord>) -> Result<(), ErrorCode> {
+    let size_bytes = |record: &EncodedRecord| record.key.len() + record.value.as_ref().map_or(0, Vec::len);
+    let mut records = records.into_iter().peekable();
+    while records.peek().is_some() {
+        let (mut batch, timestamp) = (BatchBuilder::new(Compression::None), now_ms());
+        while let Some(record) = records.next_if(|record| {
+            batch.record_count() == 0
+                || !record.may_start_batch
+                || batch.size_bytes() + size_bytes(record) <= BATCH_BYTES
+        }) {
+            batch.push(timestamp, Some(&record.key), record.value.as_deref(), &[]);
+        }
+        partition.append_own(batch.finish(None)).await?;
+    }
+    Ok(())
+}

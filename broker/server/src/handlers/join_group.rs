@@ -1,0 +1,18 @@
+//! JoinGroup.
+
+use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
+use millrace_state::group::{Coordinator, Reply};
+use millrace_wire::ErrorCode;
+
+use super::Call;
+use crate::coordinator::park;
+
+pub async fn handle(call: &Call, request: JoinGroupRequest) -> JoinGroupResponse {
+    let member_id = request.member_id.to_string();
+    match park(call, request, |request| &request.group_id, Coordinator::join).await {
+        Ok(Reply::Join(response)) => response,
+        other => JoinGroupResponse::default()
+            .with_member_id(member_id.into())
+            .with_error_code(other.err().unwrap_or(ErrorCode::UnknownServerError).code()),
+    }
+}

@@ -1,0 +1,78 @@
+//! OffsetFetch. Before version 8 a request names one group, and is answered through the newer form.
+
+use foldhash::HashSet;
+use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
+use kafka_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponseTopic,
+    OffsetFetchResponseTopics,
+};
+use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
+use millrace_wire::ErrorCode;
+
+use super::Call;
+use crate::coordinator::{ask, ask_each};
+
+pub async fn handle(call: &Call, mut request: OffsetFetchRequest) -> OffsetFetchResponse {
+    if call.version < 8 {
+        return handle_single(call, request).await;
+    }
+    // A few bytes of request must not buy all of a group's offsets many times over.
+    let mut seen = HashSet::default();
+    request.groups.retain(|group| seen.insert(group.group_id.clone()));
+    let results = ask_each(
+        call,
+        &request.groups,
+        |group| &group.group_id,
+        |groups, _, group| groups.fetch_offsets(group),
+    );
+    let groups = results.await.into_iter().zip(request.groups).map(|(result, group)| {
+        let answer = OffsetFetchResponseGroup::default().with_group_id(group.group_id);
+        match result.flatten() {
+            Ok(topics) => answer.with_topics(topics),
+            Err(code) => answer.with_error_code(code.code()),
+        }
+    });
+    OffsetFetchResponse::default().with_groups(groups.collect())
+}
+
+async fn handle_single(call: &Call, request: OffsetFetchRequest) -> OffsetFetchResponse {
+    let topics = request.topics.as_ref().map(|topics| {
+        let topics = topics.iter().map(|topic| {
+            OffsetFetchRequestTopics::default()
+                .with_name(topic.name.clone())
+                .with_partition_indexes(topic.partition_indexes.clone())
+        });
+        topics.collect()
+    });
+    let group =
+        OffsetFetchRequestGroup::default().with_group_id(request.group_id.clone()).with_topics(topics);
+    let result = ask(call, group, |group| &group.group_id, |groups, _, group| groups.fetch_offsets(group));
+    let response = OffsetFetchResponse::default();
+    match result.await.flatten() {
+        Ok(topics) => response.with_topics(topics.into_iter().map(in_old_form).collect()),
+        Err(code) if call.version >= 2 => response.with_error_code(code.code()),
+        Err(code) => response.with_topics(refuse_all(request, code)),
+    }
+}
+
+fn in_old_form(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
+    let partitions = topic.partitions.into_iter().map(|partition| {
+        OffsetFetchResponsePartition::default()
+            .with_partition_index(partition.partition_index)
+            .with_committed_offset(partition.committed_offset)
+            .with_committed_leader_epoch(partition.committed_leader_epoch)
+            .with_metadata(partition.metadata)
+    });
+    OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
+}
+
+fn refuse_all(request: OffsetFetchRequest, code: ErrorCode) -> Vec<OffsetFetchResponseTopic> {
+    let refused =
+        OffsetFetchResponsePartition::default().with_committed_offset(-1).with_error_code(code.code());
+    let topics = request.topics.into_iter().flatten().map(|topic| {
+        let partitions =
+            topic.partition_indexes.iter().map(|&index| refused.clone().with_partition_index(index));
+        OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
+    });
+    topics.collect()
+}

@@ -1,0 +1,5 @@
+//! The producer and the fetcher against a small cluster of mock brokers that fail on cue.
+
+mod fetcher;
+mod mock;
+mod producer;

@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use config::{GroupConfig, Subscription};
 pub use consumer::GroupConsumer;
 pub use coordinator::{Committed, Coordinator, Generation};
-pub use protocol::{decode_assignment, flatten};
+pub use protocol::{decode_assignment, decode_versioned, flatten};
 pub use shared::GroupHandle;
 
 /// Topic names with partition indexes.

@@ -45,7 +45,7 @@ impl Interest {
     }
 
     pub fn decode(bytes: &Bytes) -> Option<Self> {
-        let subscription: ConsumerProtocolSubscription = decode(bytes, CLAIM_VERSION)?;
+        let subscription: ConsumerProtocolSubscription = decode_versioned(bytes, CLAIM_VERSION)?;
         Some(Self {
             topics: subscription.topics.iter().map(ToString::to_string).collect(),
             owned: flatten(
@@ -75,7 +75,7 @@ pub fn decode_assignment(bytes: &Bytes) -> Option<Partitions> {
     if bytes.is_empty() {
         return Some(Partitions::new());
     }
-    let assignment: ConsumerProtocolAssignment = decode(bytes, 0)?;
+    let assignment: ConsumerProtocolAssignment = decode_versioned(bytes, 0)?;
     Some(flatten(assignment.assigned_partitions.iter().map(|topic| (&topic.topic, &topic.partitions))))
 }
 
@@ -90,8 +90,9 @@ fn encode(message: &impl Encodable, version: i16) -> Bytes {
     out.into()
 }
 
-/// Later versions only add fields at the end, and some clients raise the version without writing them.
-fn decode<M: Decodable>(bytes: &Bytes, newest_needed: i16) -> Option<M> {
+/// A subscription or an assignment. Later versions only add fields at the end, and some clients raise the
+/// version without writing them.
+pub fn decode_versioned<M: Decodable>(bytes: &Bytes, newest_needed: i16) -> Option<M> {
     let mut body = bytes.clone();
     let version = body.try_get_i16().ok()?.min(newest_needed);
     (0..=version).rev().find_map(|version| decode_embedded(body.clone(), version).ok())

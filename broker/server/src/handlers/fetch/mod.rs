@@ -57,8 +57,10 @@ pub async fn handle(
         {
             break;
         }
-        let news = async { let _: () = session.watch.news().await;
-        Some(()) };
+        let news = async {
+            let _: () = session.watch.news().await;
+            Some(())
+        };
         let hung_up = async {
             socket.hung_up().await;
             None

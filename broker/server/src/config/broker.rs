@@ -6,7 +6,7 @@ use millrace_state::metadata::{Image, NodeId};
 use millrace_state::settings::{Configs, Layers};
 
 use super::listeners::Listeners;
-use super::{ConfigError, GroupSettings, Input, Listener, quorum};
+use super::{ConfigError, GroupSettings, Input, Listener, ReplicationSettings, quorum};
 
 /// The size of the kernel's affinity mask.
 const MAX_CPUS: usize = 1024;
@@ -46,6 +46,7 @@ pub struct BrokerConfig {
     /// The most partitions in one DescribeTopicPartitions response.
     pub max_request_partitions: usize,
     pub groups: GroupSettings,
+    pub replication: ReplicationSettings,
     /// The known settings of the file and the overrides, as written.
     pub written: Configs,
 }
@@ -70,6 +71,7 @@ impl BrokerConfig {
                 .text("metadata.log.dir")
                 .map_or_else(|| log_dirs[0].clone(), PathBuf::from),
             log_dirs,
+            replication: ReplicationSettings::read(input, &listeners.clients)?,
             listeners: listeners.clients,
             num_shards: input.optional("num.shards"),
             shard_cpus: shard_cpus(input)?,
@@ -105,7 +107,7 @@ impl Default for BrokerConfig {
 }
 
 /// "Never", which is -1 or a huge number, becomes a century, which is safe to add to any clock.
-fn duration_ms(input: &Input, key: &str) -> u64 {
+pub(super) fn duration_ms(input: &Input, key: &str) -> u64 {
     const CENTURY_MS: u64 = 100 * 365 * 24 * 3_600_000;
     input.optional(key).unwrap_or(CENTURY_MS).min(CENTURY_MS)
 }

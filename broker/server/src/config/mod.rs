@@ -7,6 +7,7 @@ mod groups;
 mod input;
 mod listeners;
 mod quorum;
+mod replication;
 mod review;
 mod topic;
 
@@ -17,6 +18,7 @@ pub use groups::{GroupSettings, MigrationPolicy};
 use input::Input;
 pub use listeners::Listener;
 use millrace_wire::properties::PropertiesError;
+pub use replication::{ReplicationSettings, ThrottledReplicas};
 pub use topic::TopicSettings;
 
 #[derive(Debug)]

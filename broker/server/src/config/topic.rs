@@ -5,7 +5,7 @@ use millrace_state::metadata::{Image, NodeId, TopicImage};
 use millrace_state::settings::{Configs, Layers, Value};
 use millrace_wire::batch::{Compression, Levels, Rules};
 
-use super::BrokerConfig;
+use super::{BrokerConfig, ThrottledReplicas};
 
 const VALID: &str = "settings are validated before they are stored, and these have defaults";
 
@@ -14,6 +14,8 @@ pub struct TopicSettings {
     pub log: LogConfig,
     pub rules: Rules,
     pub min_insync_replicas: i32,
+    pub leader_throttled: ThrottledReplicas,
+    pub follower_throttled: ThrottledReplicas,
 }
 
 impl BrokerConfig {
@@ -63,7 +65,14 @@ impl TopicSettings {
                 zstd: number("compression.zstd.level") as i32,
             },
         };
-        Self { log, rules, min_insync_replicas: number("min.insync.replicas") as i32 }
+        let throttled = |name| ThrottledReplicas::parse(&value(name).and_then(Value::list).expect(VALID));
+        Self {
+            log,
+            rules,
+            min_insync_replicas: number("min.insync.replicas") as i32,
+            leader_throttled: throttled("leader.replication.throttled.replicas"),
+            follower_throttled: throttled("follower.replication.throttled.replicas"),
+        }
     }
 }
 
@@ -92,6 +101,7 @@ mod tests {
     fn other_value(setting: &Setting) -> &'static str {
         match (setting.allowed, setting.kind) {
             (Allowed::OneOf(words), _) => words.iter().find(|&&word| Some(word) != setting.default).unwrap(),
+            (Allowed::Replicas, _) => "0:1",
             (_, Kind::Double) => "0.25",
             _ if setting.accept("7").is_ok() => "7",
             _ => "7000000",
@@ -100,14 +110,21 @@ mod tests {
 
     #[test]
     fn the_defaults_are_those_of_the_log_and_the_validator() {
-        let expected =
-            TopicSettings { log: LogConfig::default(), rules: Rules::default(), min_insync_replicas: 1 };
+        let expected = TopicSettings {
+            log: LogConfig::default(),
+            rules: Rules::default(),
+            min_insync_replicas: 1,
+            leader_throttled: ThrottledReplicas::default(),
+            follower_throttled: ThrottledReplicas::default(),
+        };
         assert_eq!(resolve(&[], &[]), expected);
     }
 
     #[test]
     fn every_honoured_setting_takes_effect_from_the_topic_and_from_the_file() {
-        for setting in TOPIC.iter().filter(|setting| setting.support == Support::Honoured) {
+        let honoured = TOPIC.iter().filter(|setting| setting.support == Support::Honoured);
+        // The controller reads that one.
+        for setting in honoured.filter(|setting| setting.name != "unclean.leader.election.enable") {
             let value = other_value(setting);
             let changed = resolve(&[], &[(setting.name, value)]);
             assert_ne!(changed, resolve(&[], &[]), "{}", setting.name);

@@ -19,6 +19,7 @@ mod service;
 mod tests;
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, mpsc as std_mpsc};
 use std::thread::{self, JoinHandle};
 
@@ -42,6 +43,8 @@ pub struct Control {
     commands: mpsc::Sender<Queued>,
     broker: NodeId,
     incarnation: Id128,
+    broker_epoch: Arc<AtomicI64>,
+    applied: Arc<AtomicU64>,
     /// What is left of this broker's block. Held while the next block is fetched.
     producer_ids: Arc<Mutex<Range<i64>>>,
 }
@@ -58,6 +61,16 @@ impl Control {
             mpsc::error::TrySendError::Closed(_) => ErrorCode::NotController,
         })?;
         answer.await.unwrap_or(Err(ErrorCode::NotController))
+    }
+
+    /// The epoch of this broker's registration.
+    pub fn broker_epoch(&self) -> i64 {
+        self.broker_epoch.load(Ordering::Relaxed)
+    }
+
+    /// Every shard has applied the image at this position.
+    pub fn applied(&self, position: u64) {
+        self.applied.store(position, Ordering::Relaxed);
     }
 
     /// An id that no producer of this cluster has had.
@@ -131,6 +144,12 @@ fn launch(
     let (commands, queue) = mpsc::channel(QUEUED_COMMANDS);
     let (stop, stopped) = oneshot::channel();
     let (report, started) = std_mpsc::sync_channel(1);
+    let broker_epoch = Arc::new(AtomicI64::new(-1));
+    let epoch = broker_epoch.clone();
+    let publish = Box::new(move |image: Arc<Image>| {
+        epoch.store(image.brokers.get(&broker).map_or(-1, |it| it.epoch), Ordering::Relaxed);
+        publish(image);
+    });
     let work = async move {
         let service = match Service::start(io, recovered.log, recovered.snapshot).await {
             Ok(service) => service,
@@ -152,5 +171,15 @@ fn launch(
     let threads = ControlThread { stop: Some(stop), threads: vec![control_thread, io_thread] };
 
     let producer_ids = started.recv().expect("the control thread reports before it ends")?;
-    Ok((Control { commands, broker, incarnation, producer_ids: Arc::new(Mutex::new(producer_ids)) }, threads))
+    Ok((
+        Control {
+            commands,
+            broker,
+            incarnation,
+            broker_epoch,
+            applied: Arc::default(),
+            producer_ids: Arc::new(Mutex::new(producer_ids)),
+        },
+        threads,
+    ))
 }

@@ -122,7 +122,6 @@ pub(super) const SECTIONS: &[Section] = &[
             key("config.providers", List, ""),
             unset("create.topic.policy.class.name", Class),
             unset("group.streams.topology.description.plugin.class", Class),
-            unset("replica.selector.class", String),
         ],
     },
     Section {

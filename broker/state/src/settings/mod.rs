@@ -3,6 +3,7 @@
 //! The tables are the one source for validation, DescribeConfigs and `docs/configuration.md`.
 
 mod broker;
+mod broker_cluster;
 mod broker_ignored;
 mod broker_refused;
 mod layers;
@@ -23,8 +24,14 @@ pub use value::{Kind, Value};
 pub type Configs = BTreeMap<String, String>;
 
 pub static TOPIC: LazyLock<Table> = LazyLock::new(|| Table::new(&[topic::SECTIONS]));
-pub static BROKER: LazyLock<Table> =
-    LazyLock::new(|| Table::new(&[broker::SECTIONS, broker_ignored::SECTIONS, broker_refused::SECTIONS]));
+pub static BROKER: LazyLock<Table> = LazyLock::new(|| {
+    Table::new(&[
+        broker::SECTIONS,
+        broker_cluster::SECTIONS,
+        broker_ignored::SECTIONS,
+        broker_refused::SECTIONS,
+    ])
+});
 
 #[cfg(test)]
 mod tests;

@@ -103,12 +103,17 @@ pub(super) const SECTIONS: &[Section] = &[
     },
     Section {
         title: "Replication",
-        support: Support::Ignored("a lone node has no peers"),
+        support: Support::Honoured,
         settings: &[
-            key("follower.replication.throttled.replicas", List, "").allow(Allowed::Replicas),
-            key("leader.replication.throttled.replicas", List, "").allow(Allowed::Replicas),
+            key("follower.replication.throttled.replicas", List, "")
+                .allow(Allowed::Replicas)
+                .doc("`PARTITION:BROKER` pairs, or `*`, that fetch at the follower's throttled rate."),
+            key("leader.replication.throttled.replicas", List, "")
+                .allow(Allowed::Replicas)
+                .doc("`PARTITION:BROKER` pairs, or `*`, that send at the leader's throttled rate."),
             key("unclean.leader.election.enable", Boolean, "false")
-                .inherits(&["unclean.leader.election.enable"]),
+                .inherits(&["unclean.leader.election.enable"])
+                .doc("Whether a replica that may lack acknowledged records can lead when no other can."),
         ],
     },
     Section {

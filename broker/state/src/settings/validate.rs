@@ -4,9 +4,15 @@
 
 use super::{BROKER, Configs, Layers, Setting, TOPIC, Value};
 
-/// Whether a broker setting can change at run time: those that give topics their defaults can.
+/// Whether a broker setting can change at run time: throttles and the defaults of topics can.
 pub fn is_dynamic(name: &str) -> bool {
-    name == "producer.id.expiration.ms" || TOPIC.iter().any(|setting| setting.inherits.first() == Some(&name))
+    const OTHERS: [&str; 4] = [
+        "producer.id.expiration.ms",
+        "leader.replication.throttled.rate",
+        "follower.replication.throttled.rate",
+        "replica.alter.log.dirs.io.max.bytes.per.second",
+    ];
+    OTHERS.contains(&name) || TOPIC.iter().any(|setting| setting.inherits.first() == Some(&name))
 }
 
 /// Checks all the settings that a topic would have.

@@ -34,4 +34,6 @@ pub static BROKER: LazyLock<Table> = LazyLock::new(|| {
 });
 
 #[cfg(test)]
+mod reference;
+#[cfg(test)]
 mod tests;

@@ -2,6 +2,7 @@
 
 mod alter;
 mod describe;
+mod file;
 
 use millrace_tests::configs::{BROKER, Resource, TOPIC};
 

@@ -15,6 +15,8 @@ pub struct Descriptors {
     pub connections: usize,
     /// Each file range of a response keeps its file open until it is sent.
     pub ranges_per_fetch: usize,
+    /// For the ranges of all fetches together.
+    pub leased_files: usize,
 }
 
 impl Descriptors {
@@ -40,6 +42,7 @@ impl Descriptors {
             files_per_shard: free / 2 / shards,
             connections: free / 8 * 3,
             ranges_per_fetch: (free / 32).clamp(1, MOST_RANGES_PER_FETCH),
+            leased_files: free / 8,
         })
     }
 }
@@ -54,8 +57,7 @@ mod tests {
             let share = Descriptors::share(limit, shards).unwrap();
             assert!(share.files_per_shard >= LEAST_FILES_PER_SHARD && share.connections >= LEAST_CONNECTIONS);
             assert!(
-                share.files_per_shard * shards + share.connections + share.ranges_per_fetch + RESERVED
-                    < limit
+                share.files_per_shard * shards + share.connections + share.leased_files + RESERVED < limit
             );
         }
     }

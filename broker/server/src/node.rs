@@ -29,6 +29,8 @@ pub struct Node {
     /// By shard.
     pub doors: Box<[Door]>,
     pub fetch_sessions: AtomicUsize,
+    /// The files that fetches keep open.
+    pub leased_files: AtomicUsize,
 }
 
 /// The way in to one shard.

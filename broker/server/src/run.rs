@@ -11,7 +11,9 @@ use futures_lite::future::block_on;
 use millrace_runtime::{self as runtime, ShardThread};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
-use tracing::{info, warn};
+use tracing::{Level, info, warn};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::config::{self, BrokerConfig};
 use crate::descriptors::Descriptors;
@@ -25,7 +27,10 @@ type Failure = Box<dyn Error>;
 pub fn run(file: Option<&Path>, overrides: &[String]) -> ExitCode {
     // A log that can't be written is no reason to stop serving.
     let logger = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
-    let _ = logger.log_internal_errors(false).try_init();
+    // The Raft library narrates its inner state, which tells an operator nothing.
+    let levels = Targets::new().with_default(Level::INFO).with_target("openraft", Level::ERROR);
+    let _ = logger.log_internal_errors(false).finish().with(levels).try_init();
+    abort_on_panic();
     match serve(file, overrides) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
@@ -33,6 +38,15 @@ pub fn run(file: Option<&Path>, overrides: &[String]) -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// In any build, a panic on one shard must not leave the others serving half of a broker.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
 }
 
 fn serve(file: Option<&Path>, overrides: &[String]) -> Result<(), Failure> {
@@ -62,6 +76,7 @@ fn serve(file: Option<&Path>, overrides: &[String]) -> Result<(), Failure> {
         descriptors,
         doors: cpus.iter().map(|_| Door::default()).collect(),
         fetch_sessions: AtomicUsize::new(0),
+        leased_files: AtomicUsize::new(0),
     });
     for handover in handovers {
         let _ = handover.send(node.clone());

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kafka_protocol::messages::{ApiVersionsRequest, MetadataRequest};
 use millrace_tests::records::{batch, decode, values};
 use millrace_tests::requests::{self, FETCH_VERSION, PRODUCE_VERSION};
-use millrace_tests::{Broker, Client, Topic, wait_until};
+use millrace_tests::{Broker, Client, ErrorCode, Topic, wait_until};
 
 /// Fetches until each partition has given its records, as one response need not serve all.
 fn first_values(client: &mut Client, topic: &Topic, partitions: i32) -> Vec<Vec<String>> {
@@ -57,6 +57,52 @@ fn a_flood_of_connections_leaves_files_for_the_log() {
     wait_until("a new connection to be served", || {
         broker.client().try_call(&ApiVersionsRequest::default(), 0).is_ok()
     });
+}
+
+#[test]
+fn consumers_that_stop_reading_leave_files_for_the_log() {
+    const PARTITIONS: i32 = 220;
+    let broker = Broker::setup().ulimit("-n 256").set("socket.send.buffer.bytes", 4096).start();
+    let mut producer = broker.client();
+    let topic = producer.create_topic("t", PARTITIONS, &[]);
+    let mut append_to_all = |value: &[u8]| {
+        let batch = batch(&[value]);
+        (0..PARTITIONS).for_each(|partition| _ = producer.append(&topic, partition, batch.clone()));
+    };
+    append_to_all(&[0; 100_000]);
+    let stall = |first| {
+        let mut client = broker.client();
+        let request = requests::fetch(&topic, (first..first + 4).map(|partition| (partition, 0)));
+        let sent = client.send(&request, FETCH_VERSION);
+        client.stream().peek(&mut [0]).unwrap();
+        (client, sent)
+    };
+    let stalled: Vec<_> = (0..PARTITIONS).step_by(4).map(stall).collect();
+    append_to_all(b"served");
+    assert_eq!(broker.client().read_all(&topic, 0).len(), 2);
+    for (mut client, sent) in stalled {
+        let partitions = client.receive(sent).responses.remove(0).partitions;
+        assert!(partitions.iter().all(|partition| partition.error_code == 0));
+        assert_eq!(decode(&partitions[0].records).len(), 1);
+    }
+}
+
+#[test]
+fn a_write_that_the_disk_refuses_loses_nothing_and_spares_other_partitions() {
+    // In blocks of 512 bytes, or of 1,024 in some shells.
+    let mut broker = Broker::setup().ulimit("-f 4096").start();
+    let mut client = broker.client();
+    let topic = client.create_topic("t", 2, &[]);
+    let large = batch(&[vec![0; 300_000]]);
+    let codes: Vec<_> = (0..20).map(|_| client.produce(&topic, 0, large.clone()).error_code).collect();
+    let stored = codes.iter().take_while(|&&code| code == 0).count();
+    assert!((1..20).contains(&stored), "{codes:?}");
+    assert!(codes[stored..].iter().all(|&code| code == ErrorCode::KafkaStorageError.code()), "{codes:?}");
+    broker.wait_for_log("File too large");
+    assert_eq!(client.append(&topic, 1, large), 0);
+    assert_eq!(client.read_all(&topic, 0).len(), stored);
+    broker.restart();
+    assert_eq!(broker.client().append(&topic, 0, batch(&["fits"])), stored as i64);
 }
 
 #[test]

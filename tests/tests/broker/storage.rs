@@ -91,6 +91,23 @@ fn size_retention_keeps_at_least_its_bytes() {
 }
 
 #[test]
+fn records_that_left_the_page_cache_are_served() {
+    // The usual temporary folder may be in memory.
+    let on_disk = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let mut broker = Broker::setup().set("log.dirs", on_disk.path().display()).start();
+    let topic = broker.client().create_topic("t", 1, &[("segment.bytes", "1048576")]);
+    let written: Vec<_> = (0..40).map(|index| format!("{index}{}", "-".repeat(1 << (index % 20)))).collect();
+    written.iter().for_each(|value| _ = broker.client().append(&topic, 0, batch(&[value])));
+    broker.stop();
+    broker.restart();
+    for file in fs::read_dir(on_disk.path().join("t-0")).unwrap() {
+        let file = fs::File::open(file.unwrap().path()).unwrap();
+        rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+    }
+    assert!(values(&broker.client().read_all(&topic, 0)) == written);
+}
+
+#[test]
 fn a_restart_may_change_the_number_of_shards() {
     let mut broker = Broker::start();
     let topic = broker.client().create_topic("t", 7, &[]);

@@ -1,5 +1,6 @@
 //! Fetch: gathers ranges from the owning shards, and waits until there is enough or the time is up.
 
+mod lease;
 mod read;
 mod response;
 mod session;
@@ -14,6 +15,7 @@ use millrace_runtime::{Socket, timeout_at};
 use millrace_wire::ErrorCode;
 use millrace_wire::fetch::{PartitionResponse, Request, TopicResponse};
 
+use lease::Lease;
 use read::{Allowance, Reading, Wanted};
 use response::Response;
 use session::Session;
@@ -48,10 +50,11 @@ pub async fn handle(
     let deadline = Instant::now() + Duration::from_millis(max_wait_ms.max(0) as u64);
 
     let mut readings = Readings::default();
-    let mut tally = Tally::default();
+    let mut tally = Tally { bytes: 0, ranges: 0, lease: Lease::new(shard), is_final: false };
     loop {
         let ranges = shard.node.descriptors.ranges_per_fetch;
-        let allowance = Allowance { version, bytes: max_bytes, ranges, first_is_free: true };
+        let allowance =
+            Allowance { version, bytes: max_bytes, ranges, first_is_free: true, may_hold_files: true };
         read_due(shard, &mut session, allowance, &mut readings, &mut tally).await;
         if tally.is_final || tally.bytes >= min_bytes || tally.ranges >= ranges || session.entries.is_empty()
         {
@@ -70,16 +73,17 @@ pub async fn handle(
             break;
         }
     }
-    let response = assemble(&mut session, readings, max_bytes, read_committed);
+    let mut response = assemble(&mut session, readings, max_bytes, read_committed);
+    response.lease = Some(tally.lease);
     sessions.keep(session);
     response
 }
 
 /// What the readings so far add up to.
-#[derive(Default)]
 struct Tally {
     bytes: u64,
     ranges: usize,
+    lease: Lease,
     /// Something must be told at once.
     is_final: bool,
 }
@@ -112,7 +116,10 @@ async fn read_due(
         }
     }
     let groups = by_owner.into_groups(shard.id);
-    let allowance = Allowance { ranges: allowance.ranges.div_ceil(groups.len().max(1)), ..allowance };
+    let widest = groups.iter().map(|(_, wanted)| wanted.len()).max().unwrap_or(0);
+    let each = widest.min(allowance.ranges.div_ceil(groups.len().max(1)));
+    let leased = tally.lease.resize(tally.ranges + each * groups.len()) - tally.ranges;
+    let allowance = allowance.with_files(leased / groups.len().max(1));
     let calls = groups.into_iter().map(|(owner, wanted)| {
         let watch = session.watch.clone();
         shard.call(owner, move |owner| read::read_all(owner, wanted, watch, allowance))
@@ -123,6 +130,7 @@ async fn read_due(
         tally.is_final |= reading.as_ref().map_or(true, |it| it.held_back || it.diverging_epoch.is_some());
         readings[&slot] = Some(reading);
     }
+    tally.lease.resize(tally.ranges);
 }
 
 /// Applies the response's byte limit, which each owner had all of, and leaves out what the client knows.

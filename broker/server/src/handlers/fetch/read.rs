@@ -16,6 +16,8 @@ use crate::watch::Watch;
 /// Below this, a copy costs less than `sendfile` and the packet of its own that it needs.
 const COPIED_RANGE_BYTES: u32 = 4 << 10;
 const COPIED_BYTES_PER_READ: usize = 1 << 20;
+/// What a fetch without leased files takes from one shard, unless its first batch is larger.
+const BYTES_WITHOUT_FILES: u32 = 256 << 10;
 const FIRST_VERSION_WITH_ZSTD: i16 = 10;
 
 pub struct Wanted {
@@ -31,6 +33,16 @@ pub struct Allowance {
     pub ranges: usize,
     /// Whether the first batch found may exceed the byte limits.
     pub first_is_free: bool,
+    pub may_hold_files: bool,
+}
+
+impl Allowance {
+    pub fn with_files(self, files: usize) -> Self {
+        match files {
+            0 => Self { bytes: self.bytes.min(BYTES_WITHOUT_FILES), may_hold_files: false, ..self },
+            ranges => Self { ranges, ..self },
+        }
+    }
 }
 
 pub struct Reading {
@@ -122,7 +134,7 @@ async fn read(partition: &Partition, asked: Asked, allowance: Allowance) -> Resu
         reading.held_back =
             next_offset < reading.high_watermark && !(records.is_empty() && allowance.first_is_free);
         reading.records = match records {
-            Slice::File { file, position, len } if len <= COPIED_RANGE_BYTES => {
+            Slice::File { file, position, len } if len <= COPIED_RANGE_BYTES || !allowance.may_hold_files => {
                 let copy = RingDisk.read_at(&file, position, len as usize).await;
                 Slice::Memory(copy.map_err(|_| ErrorCode::KafkaStorageError)?)
             }

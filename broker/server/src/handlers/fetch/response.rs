@@ -7,6 +7,8 @@ use millrace_runtime::{File, Socket};
 use millrace_wire::ErrorCode;
 use millrace_wire::fetch::{TopicResponse, encode_response};
 
+use super::lease::Lease;
+
 #[derive(Default)]
 pub struct Response {
     pub error: Option<ErrorCode>,
@@ -14,6 +16,7 @@ pub struct Response {
     pub topics: Vec<TopicResponse>,
     /// For each partition that has records, in order.
     pub records: Vec<Slice<File>>,
+    pub lease: Option<Lease>,
 }
 
 impl Response {

@@ -71,6 +71,8 @@ impl Ring {
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => builder.build(SUBMISSION_ENTRIES)?,
             other => other?,
         };
+        // A filter may allow one of the three system calls and not the next.
+        ring.submit()?;
         ring.submitter().register_iowq_max_workers(&mut [KERNEL_WORKERS, 0])?;
         // SAFETY: a `cpu_set_t` is a bit array, for which zero is valid.
         let mut set: libc::cpu_set_t = unsafe { std::mem::zeroed() };

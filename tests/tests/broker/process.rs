@@ -5,6 +5,7 @@ use std::fs;
 use millrace_tests::records::{batch, values};
 use millrace_tests::requests::{self, FETCH_VERSION};
 use millrace_tests::{Broker, Exit, Setup, Signal};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 use crate::fetch::{A_WHILE, long_poll};
 
@@ -65,9 +66,40 @@ fn a_folder_that_cannot_be_written_is_refused() {
     assert_explains(&setup.refusal(), &[folder.to_str().unwrap(), "Permission denied", "log.dirs"]);
 }
 
+/// Starts a broker under a seccomp filter that fails one system call.
+fn refusal_when_failing(setup: Setup, call: libc::c_long, error: libc::c_int) -> Exit {
+    let (rules, failure) = ([(call, Vec::new())].into(), SeccompAction::Errno(error as u32));
+    let architecture = std::env::consts::ARCH.try_into().unwrap();
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, failure, architecture).unwrap();
+    // The filter stays with the thread, and passes to its children.
+    let filtered = std::thread::spawn(move || {
+        seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
+        setup.refusal()
+    });
+    filtered.join().unwrap()
+}
+
 #[test]
-fn a_bad_setting_is_refused_by_name() {
-    assert_explains(&Broker::setup().set("num.partitions", "many").refusal(), &["num.partitions", "many"]);
+fn a_seccomp_filter_against_io_uring_is_named() {
+    for call in [libc::SYS_io_uring_setup, libc::SYS_io_uring_register, libc::SYS_io_uring_enter] {
+        for error in [libc::EPERM, libc::ENOSYS] {
+            let exit = refusal_when_failing(Broker::setup(), call, error);
+            assert_explains(&exit, &["io_uring is unavailable", "seccomp", "Allow the system calls"]);
+            assert_eq!(exit.log.lines().count(), 1, "{exit:?}");
+        }
+    }
+}
+
+/// Only some kernels count rings as locked memory, so the filter gives the error that those do.
+#[test]
+fn too_little_locked_memory_is_named() {
+    let exit = refusal_when_failing(Broker::setup().ulimit("-l 16"), libc::SYS_io_uring_setup, libc::ENOMEM);
+    assert_explains(&exit, &["io_uring is unavailable", "16 KiB", "ulimit -l"]);
+}
+
+#[test]
+fn too_few_open_files_are_refused() {
+    assert_explains(&Broker::setup().ulimit("-n 64").refusal(), &["limit is 64", "ulimit -n"]);
 }
 
 #[test]

@@ -26,8 +26,8 @@ pub struct Appended {
 }
 
 pub(crate) struct Queued {
-    bytes: Bytes,
-    header: BatchHeader,
+    pub bytes: Bytes,
+    pub header: BatchHeader,
 }
 
 impl<D: Disk> Log<D> {
@@ -114,7 +114,9 @@ impl<D: Disk> Log<D> {
         while !batches.is_empty() {
             let segment = self.active();
             let (run, rest) = batches.split_at(self.count_fitting(segment.summary(), batches, now_ms));
-            if run.is_empty() {
+            if segment.summary().must_skip_to(&batches[0].header) {
+                Box::pin(self.skip_to(batches[0].header.base_offset)).await?;
+            } else if run.is_empty() {
                 Box::pin(self.roll()).await?;
             } else {
                 self.write_run(&segment, run, now_ms).await?;
@@ -124,7 +126,7 @@ impl<D: Disk> Log<D> {
         Ok(())
     }
 
-    /// How many of `batches` belong in the segment. An empty segment takes at least one.
+    /// How many of `batches` belong in the segment. An empty one takes at least one, unless a gap is too wide.
     fn count_fitting(&self, mut segment: Summary, batches: &[Queued], now_ms: i64) -> usize {
         let config = &self.state.borrow().config;
         let jitter_seed = match config.segment_jitter_ms {
@@ -141,6 +143,7 @@ impl<D: Disk> Log<D> {
                 || (segment.end.position + u64::from(header.size_bytes) <= config.max_segment_bytes()
                     && segment.can_hold(header.last_offset())
                     && span_ms <= roll_ms);
+            let fits = fits && !segment.must_skip_to(header);
             segment.add(header, now_ms);
             fits
         };
@@ -195,14 +198,14 @@ impl<D: Disk> Log<D> {
     async fn erase_uncommitted(&self, segment: &SegmentRef<D>) {
         let _syncing = self.locks.syncing.lock().await;
         if self.check_usable().is_ok()
-            && let Err(error) = self.truncate(segment).await
+            && let Err(error) = self.cut_file(segment).await
         {
             self.go_offline(error);
         }
     }
 
     /// Durably cuts off whatever the file holds past the segment's end.
-    pub(crate) async fn truncate(&self, segment: &SegmentRef<D>) -> Result<(), LogError> {
+    pub(crate) async fn cut_file(&self, segment: &SegmentRef<D>) -> Result<(), LogError> {
         let (lease, path) = (self.lease(segment).await?, self.path_of(segment));
         let truncated = self.disk().truncate(&lease.file, segment.size_bytes()).await;
         truncated.map_err(|error| LogError::io("truncate", &path, error))?;
@@ -213,9 +216,9 @@ impl<D: Disk> Log<D> {
 
     /// Starts a new segment. The caller holds the writing lock, and the active segment is not empty.
     pub(crate) async fn roll(&self) -> Result<(), LogError> {
-        // Several segments without a checkpoint tell recovery that an operator has removed it.
         if self.state.borrow().progress.checkpointed_segment.is_none() {
-            self.sync().await?;
+            let _checkpointing = self.locks.checkpointing.lock().await;
+            self.ensure_checkpoint().await?;
         }
         let next = Segment::empty(self.end_offset(), false);
         self.lease(&next).await?;
@@ -223,5 +226,15 @@ impl<D: Disk> Log<D> {
         state.segments.push(next);
         state.progress.sync_is_due = true;
         Ok(())
+    }
+
+    /// Starts a new segment after a gap. Recovery accepts that only on a checkpoint's word.
+    async fn skip_to(&self, base_offset: i64) -> Result<(), LogError> {
+        let _checkpointing = self.locks.checkpointing.lock().await;
+        self.ensure_checkpoint().await?;
+        let next = Segment::empty(base_offset, false);
+        self.lease(&next).await?;
+        self.state.borrow_mut().segments.push(next);
+        self.checkpoint(|_| {}).await.map_err(|error| self.go_offline(error))
     }
 }

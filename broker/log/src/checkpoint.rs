@@ -10,7 +10,7 @@ use crate::epochs::EpochStart;
 use crate::error::LogError;
 use crate::index::Mark;
 use crate::producers::Producer;
-use crate::segment::Summary;
+use crate::segment::{MAX_OFFSET, Summary};
 
 const CHECKPOINT_TYPE: u16 = 1;
 const INDEX_TYPE: u16 = 2;
@@ -26,6 +26,8 @@ pub struct Checkpoint {
     /// Below this offset, compaction has left one record for each key.
     pub compacted_offset: i64,
     pub written_at_close: bool,
+    /// All that the files hold past the synced point must go.
+    pub is_truncating: bool,
     pub segments: Vec<Summary>,
     pub epochs: Vec<EpochStart>,
     pub producers: Vec<Producer>,
@@ -53,7 +55,8 @@ impl Checkpoint {
     fn is_consistent(&self) -> bool {
         let (Some(first), Some(last)) = (self.segments.first(), self.segments.last()) else { return false };
         (0..=self.start_offset).contains(&first.base_offset)
-            && self.start_offset <= last.end.offset
+            && (self.start_offset..=last.end.offset).contains(&self.high_watermark)
+            && last.end.offset <= MAX_OFFSET + 1
             && self.segments.iter().all(|segment| segment.base_offset <= segment.end.offset)
             && self
                 .segments

@@ -27,7 +27,7 @@ impl Epochs {
     /// Does nothing unless the epoch is new.
     pub fn begin(&mut self, leader_epoch: i32, start_offset: i64) {
         if leader_epoch > self.latest().unwrap_or(-1) {
-            while self.0.pop_if(|epoch| epoch.start_offset >= start_offset).is_some() {}
+            self.cut(start_offset);
             self.0.push(EpochStart { leader_epoch, start_offset });
         }
     }
@@ -51,18 +51,21 @@ impl Epochs {
         Some((found, later.first()?.start_offset.min(end_offset)))
     }
 
+    /// The epoch just before the start stays, so that a log without records still knows its last one.
     pub fn forget_before(&mut self, start_offset: i64) {
-        let started = self.0.partition_point(|epoch| epoch.start_offset <= start_offset);
-        if started > 0 {
-            self.0.drain(..started - 1);
-            self.0[0].start_offset = start_offset;
-        }
+        let started = self.0.partition_point(|epoch| epoch.start_offset < start_offset);
+        self.0.drain(..started.saturating_sub(1));
+    }
+
+    /// Keeps the epochs that hold records below `end_offset`.
+    pub fn cut(&mut self, end_offset: i64) {
+        while self.0.pop_if(|epoch| epoch.start_offset >= end_offset).is_some() {}
     }
 
     /// The latest epoch stays current, and now starts no later than `end_offset`.
     pub fn roll_back(&mut self, end_offset: i64) {
         let Some(latest) = self.latest() else { return };
-        self.0.retain(|epoch| epoch.start_offset < end_offset);
+        self.cut(end_offset);
         self.begin(latest, end_offset);
     }
 }

@@ -31,6 +31,10 @@ pub enum LogError {
     UnknownFormat { path: PathBuf, kind: u16, version: u16 },
     #[error("{dir:?} belongs to the topic with id {found}, not {expected}. Move the folder away")]
     OtherTopic { dir: PathBuf, found: TopicId, expected: TopicId },
+    #[error("a batch from the leader was refused: {0}")]
+    UnfitBatch(String),
+    #[error("the log is being truncated")]
+    Truncating,
     #[error("the log is closed")]
     Closed,
     /// Operations start again when they meet this, so callers never see it.
@@ -42,9 +46,15 @@ impl LogError {
     pub fn code(&self) -> ErrorCode {
         match self {
             Self::OffsetOutOfRange { .. } => ErrorCode::OffsetOutOfRange,
-            Self::Closed => ErrorCode::NotLeaderOrFollower,
+            Self::Closed | Self::Truncating => ErrorCode::NotLeaderOrFollower,
+            Self::UnfitBatch(_) => ErrorCode::CorruptMessage,
             _ => ErrorCode::KafkaStorageError,
         }
+    }
+
+    /// Whether stored bytes are wrong or gone, which [`crate::Log::open_emptied`] gets past.
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Damaged { .. })
     }
 
     pub(crate) fn io(action: &'static str, path: &Path, error: io::Error) -> Self {

@@ -91,6 +91,14 @@ impl Index {
         self.thin(density);
     }
 
+    /// The index of the segment if it ended at `end`.
+    pub fn up_to(&self, end: Mark) -> Self {
+        let mut index =
+            Self::new(if self.loaded_from.position < end.position { self.loaded_from } else { end });
+        index.marks.extend(self.marks.iter().take_while(|mark| mark.position <= end.position));
+        index
+    }
+
     /// Notes that a reader went on from one offset to another.
     pub fn move_bookmark(&mut self, from_offset: i64, to_offset: i64) {
         let replaced = self.bookmarks.iter().position(|&offset| offset == from_offset || offset == to_offset);

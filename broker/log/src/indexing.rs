@@ -77,17 +77,25 @@ impl<D: Disk> Log<D> {
             else {
                 continue;
             };
-            let rolled = listed.peek().is_some();
-            let finished = rolled || checkpoint.written_at_close;
-            let step_bytes = if finished { MIN_SAVED_BYTES } else { ACTIVE_SAVE_STEP_BYTES };
-            if summary.end.position >= segment.index_saved_bytes.get() + step_bytes
-                && let Err(error) = self.save_index(&segment, summary).await
-            {
-                tracing::warn!("{error}; the index will be rebuilt when it is needed");
+            if listed.peek().is_some() {
+                self.settle_index(&segment, summary).await;
+            } else {
+                self.save_index_past(ACTIVE_SAVE_STEP_BYTES, &segment, summary).await;
             }
-            if rolled {
-                self.store.make_index_evictable(&segment);
-            }
+        }
+    }
+
+    /// Saves the index of a checkpointed segment that has stopped growing, and lets it be evicted.
+    pub(crate) async fn settle_index(&self, segment: &SegmentRef<D>, summary: &Summary) {
+        self.save_index_past(MIN_SAVED_BYTES, segment, summary).await;
+        self.store.make_index_evictable(segment);
+    }
+
+    async fn save_index_past(&self, step_bytes: u64, segment: &SegmentRef<D>, summary: &Summary) {
+        if summary.end.position >= segment.index_saved_bytes.get() + step_bytes
+            && let Err(error) = self.save_index(segment, summary).await
+        {
+            tracing::warn!("{error}; the index will be rebuilt when it is needed");
         }
     }
 

@@ -5,21 +5,25 @@
 //!
 //! Three rules keep it safe against a crash (`docs/format.md` has the files):
 //! - The checkpoint lists the segments, and vouches only for bytes that were synced before it.
-//! - Retention and compaction take effect by replacing the checkpoint. Memory and files follow, and
-//!   recovery finishes what a crash interrupted.
-//! - A new segment is named by the end offset of the one before, so a lost tail cannot pass for a gap.
+//! - Retention, compaction and truncation take effect by replacing the checkpoint. Memory and files
+//!   follow, and recovery finishes what a crash interrupted.
+//! - A segment that no checkpoint lists is named by the end offset of the one before, so a lost tail
+//!   cannot pass for a gap.
 
 mod append;
 mod checkpoint;
+mod compaction;
 mod config;
 pub mod disk;
 mod epochs;
 mod error;
 mod files;
+mod follow;
 mod index;
 mod indexing;
 mod log;
 mod lookup;
+mod loss;
 mod names;
 mod producers;
 mod read;
@@ -27,10 +31,12 @@ mod recovery;
 mod retention;
 mod scan;
 mod segment;
+pub mod sim;
 mod store;
 mod sync;
 mod tail;
 mod topic_id;
+mod truncation;
 
 pub use append::Appended;
 pub use config::LogConfig;

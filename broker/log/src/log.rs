@@ -60,7 +60,13 @@ pub(crate) struct State<D: Disk> {
     /// Never empty. The last one is active.
     pub segments: Vec<SegmentRef<D>>,
     pub start_offset: i64,
+    /// Between the start and the end.
+    pub high_watermark: i64,
     pub compacted_offset: i64,
+    /// How many are running or waiting to.
+    pub truncations: u32,
+    pub is_new: bool,
+    pub has_lost_data: bool,
     /// The offset for the next batch, past those that are queued or being written.
     pub next_offset: i64,
     pub queued: Vec<Queued>,
@@ -81,6 +87,7 @@ pub(crate) struct Progress {
     pub unflushed_since_ms: Option<i64>,
     /// The base offset of the last segment in the checkpoint, if there is a checkpoint.
     pub checkpointed_segment: Option<i64>,
+    pub checkpointed_high_watermark: i64,
     pub bytes_past_checkpoint: u64,
     /// A segment was rolled or an index rebuilt.
     pub sync_is_due: bool,
@@ -106,6 +113,7 @@ impl<D: Disk> State<D> {
     pub fn check_open(&self) -> Result<(), LogError> {
         match self.status {
             Status::Closing => Err(LogError::Closed),
+            Status::Open if self.truncations > 0 => Err(LogError::Truncating),
             _ => self.check_usable(),
         }
     }
@@ -126,7 +134,11 @@ impl<D: Disk> Log<D> {
             status: Status::Open,
             segments: vec![Segment::empty(0, false)],
             start_offset: 0,
+            high_watermark: 0,
             compacted_offset: 0,
+            truncations: 0,
+            is_new: false,
+            has_lost_data: false,
             next_offset: 0,
             queued: Vec::new(),
             spare_queue: Vec::new(),
@@ -149,9 +161,20 @@ impl<D: Disk> Log<D> {
         self.state.borrow().start_offset
     }
 
-    /// Batches below this are committed: they may be acknowledged and read.
+    /// Batches below this are committed: written, and synced if `flush_messages` says so.
     pub fn end_offset(&self) -> i64 {
         self.state.borrow().end_offset()
+    }
+
+    /// Retention, `delete_before` and compaction stay below this. After `open` it is the checkpoint's.
+    pub fn high_watermark(&self) -> i64 {
+        self.state.borrow().high_watermark
+    }
+
+    /// It stops at the end offset, and only a truncation lowers it. The next [`Log::sync`] stores it.
+    pub fn raise_high_watermark(&self, offset: i64) {
+        let state = &mut *self.state.borrow_mut();
+        state.high_watermark = offset.min(state.end_offset()).max(state.high_watermark);
     }
 
     pub fn size_bytes(&self) -> u64 {
@@ -168,6 +191,11 @@ impl<D: Disk> Log<D> {
         matches!(self.state.borrow().status, Status::Offline(_))
     }
 
+    /// The error that took the log offline.
+    pub fn offline_cause(&self) -> Option<LogError> {
+        self.check_usable().err().filter(|_| self.is_offline())
+    }
+
     /// Starts a leader's epoch at the next offset. It is stored once it holds a record.
     pub fn begin_epoch(&self, leader_epoch: i32) {
         let state = &mut *self.state.borrow_mut();
@@ -178,10 +206,16 @@ impl<D: Disk> Log<D> {
         self.state.borrow().epochs.at(offset)
     }
 
+    /// The epoch of the last committed batch, even if retention has deleted it.
+    pub fn last_epoch(&self) -> Option<i32> {
+        self.epoch_at(self.end_offset() - 1)
+    }
+
     /// The answer to OffsetForLeaderEpoch: the greatest epoch up to the given one, and where it ends.
     pub fn end_of_epoch(&self, leader_epoch: i32) -> Option<(i32, i64)> {
         let state = self.state.borrow();
-        state.epochs.end_of(leader_epoch, state.end_offset())
+        let (epoch, end_offset) = state.epochs.end_of(leader_epoch, state.end_offset())?;
+        Some((epoch, end_offset.max(state.start_offset)))
     }
 
     pub(crate) fn disk(&self) -> &D {
@@ -248,6 +282,9 @@ impl<D: Disk> Log<D> {
         }
         let permit = self.store.file_permit().await;
         self.check_usable()?;
+        if segment.retired.get() {
+            return Err(LogError::SegmentRetired);
+        }
         let how = if segment.has_file.get() { Open::Existing } else { Open::Empty };
         let opened = files::open(self.disk(), &self.path_of(segment), how).await;
         if segment.retired.get() {
@@ -271,6 +308,8 @@ impl<D: Disk> Log<D> {
     ) -> Result<Bytes, LogError> {
         let lease = self.lease(segment).await?;
         match self.disk().read_at(&lease.file, position, len).await {
+            // A truncation may have changed the bytes.
+            _ if segment.retired.get() => Err(LogError::SegmentRetired),
             Ok(bytes) if bytes.len() == len => Ok(bytes),
             Ok(_) => {
                 let problem = format!("it ends before byte {}", position + len as u64);

@@ -1,8 +1,14 @@
 //! The names of the files in a partition's folder.
 
+use crate::segment::MAX_OFFSET;
+
 pub const TOPIC_ID: &str = "partition.metadata";
 pub const CHECKPOINT: &str = "checkpoint.state";
 pub const NEXT_CHECKPOINT: &str = "checkpoint.next";
+/// An empty file: the log is given up, and its files are to be set aside.
+pub const SETTING_ASIDE: &str = "setting-aside.marker";
+/// An empty file: the log may lack batches that it had synced.
+pub const LOST_DATA: &str = "lost-data.marker";
 
 const OFFSET_DIGITS: usize = 20;
 
@@ -28,7 +34,7 @@ impl SegmentFile {
 
     pub fn parse(name: &str) -> Option<(i64, Self)> {
         let (digits, suffix) = name.split_at_checked(OFFSET_DIGITS)?;
-        let base_offset = digits.parse().ok().filter(|&offset| offset >= 0)?;
+        let base_offset = digits.parse().ok().filter(|offset| (0..=MAX_OFFSET + 1).contains(offset))?;
         let file = match suffix.strip_prefix('.')? {
             "log" => Self::Batches,
             "seek" => Self::Index,

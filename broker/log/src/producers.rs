@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use millrace_wire::ErrorCode;
 use millrace_wire::batch::BatchHeader;
 
@@ -169,6 +169,41 @@ impl Producers {
         while let Some((_, before)) = self.undo.pop_back() {
             self.by_id.insert(before.id, before);
         }
+    }
+
+    /// The state after a truncation, and the producers whose earlier batches only the log can tell.
+    ///
+    /// One remaining batch is enough. A producer that has sent a batch never repeats the fifth before it.
+    pub fn below(&self, end_offset: i64) -> (Self, HashSet<i64>) {
+        let (mut known, mut unknown) = (Self::default(), HashSet::default());
+        for mut producer in self.by_id.values().copied() {
+            let cut = producer.batches().take_while(|batch| batch.base_offset >= end_offset).count();
+            let began_past_end =
+                producer.epoch == 0 && producer.batches().any(|batch| batch.base_sequence == 0);
+            if cut < producer.batches().count() {
+                producer.batches.copy_within(cut.., 0);
+                producer.batch_count -= cut as u8;
+                let SentBatch { base_sequence, last_offset_delta, .. } = producer.batches[0];
+                producer.next_sequence =
+                    base_sequence.wrapping_add(last_offset_delta).wrapping_add(1) & i32::MAX;
+                known.by_id.insert(producer.id, producer);
+            } else if !began_past_end {
+                unknown.insert(producer.id);
+            }
+        }
+        (known, unknown)
+    }
+
+    pub fn knows(&self, producer_id: i64) -> bool {
+        self.by_id.contains_key(&producer_id)
+    }
+
+    /// Batches from `high_watermark` on do not count, as a truncation may yet remove them.
+    pub fn may_be_last_batch(&self, header: &BatchHeader, high_watermark: i64) -> bool {
+        self.by_id.get(&header.producer_id).is_some_and(|producer| {
+            let last = producer.batches().find(|batch| batch.base_offset < high_watermark);
+            last.is_none_or(|last| last.base_offset == header.base_offset)
+        })
     }
 
     pub fn expire(&mut self, now_ms: i64, expiration_ms: i64) {

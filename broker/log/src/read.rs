@@ -14,7 +14,7 @@ use crate::scan::Scanner;
 pub enum Slice<F> {
     Empty,
     Memory(Bytes),
-    /// The range stays readable whatever happens to the log.
+    /// The range stays readable after retention and compaction. A truncation may shorten or change it.
     File {
         file: F,
         position: u64,
@@ -106,7 +106,7 @@ impl<D: Disk> Log<D> {
         .await
     }
 
-    /// Starts `reading` again whenever retention or compaction takes a segment from under it.
+    /// Starts `reading` again whenever a segment is deleted or replaced under it.
     pub(crate) async fn until_settled<T>(
         &self,
         reading: impl AsyncFn() -> Result<T, LogError>,

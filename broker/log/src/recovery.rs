@@ -49,18 +49,20 @@ impl<D: Disk> Log<D> {
 
     async fn recover(&self, now_ms: i64) -> Result<(), LogError> {
         let permit = self.store.file_permit().await;
-        let entries = self.disk().list_dir(&self.dir).await;
-        let entries = entries.map_err(|error| LogError::io("list", &self.dir, error))?;
+        let mut entries = self.list().await?;
+        if entries.iter().any(|entry| entry.name == names::SETTING_ASIDE) {
+            self.finish_setting_aside(&entries, now_ms).await?;
+            entries = self.list().await?;
+        }
         let has = |name| entries.iter().any(|entry| entry.name == name);
         let checkpoint = if has(names::CHECKPOINT) { self.read_checkpoint().await? } else { None };
-        let labelled = if has(names::TOPIC_ID) { read_topic_id(self.disk(), &self.dir).await? } else { None };
-        let checkpointed = checkpoint.as_ref().map(|checkpoint| TopicId(Id128(checkpoint.topic_id)));
-        if let Some(found) = labelled.into_iter().chain(checkpointed).find(|&found| found != self.topic) {
-            return Err(LogError::OtherTopic { dir: self.dir.clone(), found, expected: self.topic });
-        }
+        let is_labelled = has(names::TOPIC_ID) && self.check_label().await?;
+        self.check_topic(checkpoint.as_ref().map(|checkpoint| TopicId(Id128(checkpoint.topic_id))))?;
+        self.state.borrow_mut().is_new = !is_labelled && checkpoint.is_none();
+        self.state.borrow_mut().has_lost_data = has(names::LOST_DATA);
         let mut listing: Listing =
             entries.into_iter().filter_map(|entry| Some((SegmentFile::parse(&entry.name)?, entry))).collect();
-        if labelled.is_none() {
+        if !is_labelled {
             if checkpoint.is_none() {
                 self.disown(&mut listing, now_ms).await?;
             }
@@ -70,7 +72,7 @@ impl<D: Disk> Log<D> {
 
         match checkpoint {
             Some(checkpoint) => {
-                self.state.borrow_mut().progress.folder_is_durable = labelled.is_some();
+                self.state.borrow_mut().progress.folder_is_durable = is_labelled;
                 self.resume(checkpoint, listing, now_ms).await?;
             }
             None => self.salvage(listing, now_ms).await?,
@@ -82,6 +84,23 @@ impl<D: Disk> Log<D> {
             state.progress.unflushed_since_ms = Some(now_ms);
         }
         Ok(())
+    }
+
+    async fn list(&self) -> Result<Vec<DirEntry>, LogError> {
+        self.disk().list_dir(&self.dir).await.map_err(|error| LogError::io("list", &self.dir, error))
+    }
+
+    /// Whether the folder has this topic's id. Another's is an error. The caller holds a file permit.
+    pub(crate) async fn check_label(&self) -> Result<bool, LogError> {
+        let labelled = read_topic_id(self.disk(), &self.dir).await?;
+        self.check_topic(labelled).map(|()| labelled.is_some())
+    }
+
+    fn check_topic(&self, found: Option<TopicId>) -> Result<(), LogError> {
+        match found.filter(|&found| found != self.topic) {
+            Some(found) => Err(LogError::OtherTopic { dir: self.dir.clone(), found, expected: self.topic }),
+            None => Ok(()),
+        }
     }
 
     async fn read_checkpoint(&self) -> Result<Option<Checkpoint>, LogError> {
@@ -115,7 +134,8 @@ impl<D: Disk> Log<D> {
             checkpoint.segments.binary_search_by_key(&base_offset, |summary| summary.base_offset).is_ok()
         };
         let ends_cleanly = checkpoint.written_at_close;
-        if has_compacted || !listing.keys().all(|&(base_offset, _)| is_listed(base_offset)) {
+        let is_truncating = checkpoint.is_truncating;
+        if has_compacted || is_truncating || !listing.keys().all(|&(base_offset, _)| is_listed(base_offset)) {
             // A killed broker may have renamed the checkpoint without syncing, and files will now go on its word.
             self.sync_folder().await?;
         }
@@ -132,11 +152,21 @@ impl<D: Disk> Log<D> {
             let mut state = self.state.borrow_mut();
             state.segments = checkpoint.segments.into_iter().map(Segment::synced).collect();
             state.start_offset = checkpoint.start_offset;
+            state.high_watermark = checkpoint.high_watermark.max(checkpoint.start_offset);
+            state.progress.checkpointed_high_watermark = checkpoint.high_watermark;
             state.compacted_offset = checkpoint.compacted_offset;
             state.epochs = Epochs::restore(checkpoint.epochs);
             state.producers = Producers::restore(checkpoint.producers);
             state.progress.flushed_offset = last.end.offset;
             state.progress.checkpointed_segment = Some(last.base_offset);
+        }
+        // The checkpoint's name may be unsynced, and a truncation's must not return after the next flush.
+        self.active().name_is_durable.set(false);
+        if is_truncating {
+            for entry in listing.values() {
+                files::remove(self.disk(), &self.dir.join(&entry.name)).await?;
+            }
+            return self.finish_truncation().await;
         }
         self.replay_or_cut(&self.active(), &last_entry.expect("it was checked"), None).await?;
 
@@ -217,9 +247,12 @@ impl<D: Disk> Log<D> {
     /// Without a checkpoint, the log is young or an operator asks for this. Either way nothing is known
     /// to be torn rather than damaged: each segment is kept as far as it is intact, and the rest set aside.
     async fn salvage(&self, listing: Listing, now_ms: i64) -> Result<(), LogError> {
-        let (mut first, mut is_young) = (true, true);
+        let is_young = listing.keys().all(|&file| file == (0, SegmentFile::Batches));
+        if !is_young {
+            self.note_loss().await?;
+        }
+        let mut first = true;
         for ((base_offset, file), entry) in listing {
-            is_young &= (base_offset, file) == (0, SegmentFile::Batches);
             let (path, aside) = (self.dir.join(&entry.name), names::set_aside(base_offset, 0, now_ms));
             match file {
                 SegmentFile::Index => files::remove(self.disk(), &path).await?,
@@ -228,7 +261,7 @@ impl<D: Disk> Log<D> {
                     if std::mem::take(&mut first) {
                         let mut state = self.state.borrow_mut();
                         state.segments.clear();
-                        state.start_offset = base_offset;
+                        (state.start_offset, state.high_watermark) = (base_offset, base_offset);
                     }
                     self.state.borrow_mut().segments.push(segment.clone());
                     self.replay_or_cut(&segment, &entry, Some(now_ms)).await?;
@@ -239,11 +272,7 @@ impl<D: Disk> Log<D> {
                 }
             }
         }
-        if is_young {
-            return Ok(());
-        }
-        self.lease(&self.active()).await?;
-        self.checkpoint(|_| {}).await
+        if is_young { Ok(()) } else { self.ensure_checkpoint().await }
     }
 
     /// Adds the file's intact batches to the segment and cuts off the rest, first copying it aside if
@@ -269,7 +298,7 @@ impl<D: Disk> Log<D> {
                 tracing::warn!("cutting a torn tail of {cut_bytes} bytes off {path:?}: {problem}");
             }
         }
-        self.truncate(segment).await
+        self.cut_file(segment).await
     }
 
     async fn replay(&self, segment: &SegmentRef<D>, entry: &DirEntry) -> Result<(), LogError> {

@@ -8,6 +8,7 @@ use crate::names::SegmentFile;
 
 impl<D: Disk> Log<D> {
     /// Deletes the segments that are past `retention_ms` or `retention_bytes`, and forgets idle producers.
+    /// Nothing from the high watermark on is deleted.
     pub async fn retain(&self, now_ms: i64) -> Result<(), LogError> {
         {
             let state = &mut *self.state.borrow_mut();
@@ -38,11 +39,11 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// Durably moves the log's start up to `offset`, and returns the start.
+    /// Durably moves the log's start up to `offset`, at most the high watermark, and returns the start.
     pub async fn delete_before(&self, offset: i64) -> Result<i64, LogError> {
         let _checkpointing = self.locks.checkpointing.lock().await;
         self.check_usable()?;
-        let (start_offset, end_offset) = (self.start_offset(), self.end_offset());
+        let (start_offset, end_offset) = (self.start_offset(), self.high_watermark());
         if !(0..=end_offset).contains(&offset) {
             return Err(LogError::OffsetOutOfRange { offset, start_offset, end_offset });
         }
@@ -56,18 +57,22 @@ impl<D: Disk> Log<D> {
         let state = self.state.borrow();
         let config = &state.config;
         let candidates = state.segments.len() - usize::from(state.active().size_bytes() == 0);
-        let expired = |segment: &&SegmentRef<D>| {
-            left_bytes -= segment.size_bytes();
-            let age_ms = now_ms.saturating_sub(segment.summary().newest_ms());
+        let expired = |&at: &usize| {
+            let summary = state.segments[at].summary();
+            left_bytes -= summary.end.position;
+            let age_ms = now_ms.saturating_sub(summary.newest_ms());
             let too_old = config.retention_ms >= 0 && age_ms > config.retention_ms;
             let too_much = u64::try_from(config.retention_bytes).is_ok_and(|limit| left_bytes >= limit);
-            segment.end().offset <= state.start_offset || (config.delete && (too_old || too_much))
+            // A consumer may stand in the gap that compaction left before the next segment.
+            let reach = state.segments.get(at + 1).map_or(summary.end.offset, |next| next.base_offset);
+            reach <= state.start_offset
+                || (config.delete && (too_old || too_much) && reach <= state.high_watermark)
         };
-        state.segments[..candidates].iter().take_while(expired).count()
+        (0..candidates).take_while(expired).count()
     }
 
     /// The caller holds the checkpointing lock.
-    async fn advance_start(&self, offset: i64) -> Result<(), LogError> {
+    pub(crate) async fn advance_start(&self, offset: i64) -> Result<(), LogError> {
         let start_offset = offset.max(self.start_offset());
         let passed =
             self.state.borrow().segments[1..].partition_point(|next| next.base_offset <= start_offset);

@@ -8,6 +8,7 @@ use crate::disk::Disk;
 use crate::error::LogError;
 use crate::index::Mark;
 use crate::log::{Log, SegmentRef};
+use crate::segment::MAX_OFFSET;
 
 /// Most scans end within one index interval, so reads start small and double.
 const FIRST_READ_BYTES: usize = 8 << 10;
@@ -52,7 +53,7 @@ impl<'a, D: Disk> Scanner<'a, D> {
         if header.base_offset < self.mark.offset
             || header.last_offset_delta < 0
             || !self.segment.summary().can_hold(header.last_offset())
-            || header.next_offset() > i64::MAX / 2
+            || header.last_offset() > MAX_OFFSET
         {
             return Err(self.damage(format_args!("a batch cannot have offset {} here", header.base_offset)));
         }

@@ -10,6 +10,8 @@ use crate::tail::Tail;
 
 /// Kafka's tools keep offsets within a segment in 31 bits.
 const MAX_OFFSET_SPAN: i64 = i32::MAX as i64;
+/// Leaves room, so that no sum of offsets overflows.
+pub const MAX_OFFSET: i64 = i64::MAX / 2;
 
 /// A segment as the checkpoint lists it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
@@ -46,6 +48,15 @@ impl Summary {
 
     pub fn can_hold(&self, last_offset: i64) -> bool {
         last_offset - self.base_offset <= MAX_OFFSET_SPAN
+    }
+
+    /// Whether the gap before a leader's batch calls for a segment named by that batch: either no other
+    /// could hold it, or its offset, which the CRC does not cover, would still look right if a power
+    /// loss zeroed its first bytes.
+    pub fn must_skip_to(&self, header: &BatchHeader) -> bool {
+        let width = |offset: i64| offset.leading_zeros() / 8;
+        header.last_offset() - self.end.offset > MAX_OFFSET_SPAN
+            || (!self.is_empty() && width(header.base_offset) != width(self.end.offset))
     }
 
     pub fn add(&mut self, header: &BatchHeader, now_ms: i64) {
@@ -135,6 +146,10 @@ impl<F> Segment<F> {
         summary.add(header, now_ms);
         self.summary.set(summary);
         self.index.borrow_mut().add(summary.end, density);
+    }
+
+    pub fn set_delete_horizon(&self, delete_horizon_ms: i64) {
+        self.summary.update(|summary| Summary { delete_horizon_ms, ..summary });
     }
 
     pub fn retire(&self) {

@@ -22,11 +22,26 @@ impl<D: Disk> Log<D> {
     pub async fn sync(&self) -> Result<(), LogError> {
         let _checkpointing = self.locks.checkpointing.lock().await;
         self.check_usable()?;
-        let changed = {
-            let progress = &self.state.borrow().progress;
-            progress.sync_is_due || progress.bytes_past_checkpoint > 0
-        };
-        if changed { self.checkpoint(|_| {}).await } else { Ok(()) }
+        if self.is_checkpointed() { Ok(()) } else { self.checkpoint(|_| {}).await }
+    }
+
+    /// Whether [`Log::sync`] has nothing to do.
+    pub fn is_checkpointed(&self) -> bool {
+        let state = self.state.borrow();
+        !state.progress.sync_is_due
+            && state.progress.bytes_past_checkpoint == 0
+            && state.progress.checkpointed_high_watermark == state.high_watermark
+    }
+
+    /// Comes before a second segment's file: several segments without a checkpoint tell recovery that an
+    /// operator has removed it. The caller holds the writing and checkpointing locks.
+    pub(crate) async fn ensure_checkpoint(&self) -> Result<(), LogError> {
+        self.check_usable()?;
+        if self.state.borrow().progress.checkpointed_segment.is_some() {
+            return Ok(());
+        }
+        self.lease(&self.active()).await?;
+        self.checkpoint(|_| {}).await
     }
 
     /// Commits what is queued and syncs, so that the next `open` has nothing to recover.
@@ -45,18 +60,24 @@ impl<D: Disk> Log<D> {
         let _writing = self.locks.writing.lock().await;
         self.sync().await?;
         let _checkpointing = self.locks.checkpointing.lock().await;
+        let active = self.active();
+        self.settle_index(&active, &active.summary()).await;
         self.shut();
         Ok(())
     }
 
-    /// Removes the log's folder. The name is free, durably, before the files go.
-    pub async fn destroy(&self) -> Result<(), LogError> {
+    /// Closes the log without syncing, offline or not. When this returns, nothing changes its files.
+    pub async fn abandon(&self) {
         self.state.borrow_mut().status = Status::Closed;
         let _compacting = self.locks.compacting.lock().await;
         let _writing = self.locks.writing.lock().await;
         let _checkpointing = self.locks.checkpointing.lock().await;
         self.shut();
+    }
 
+    /// Removes the log's folder. The name is free, durably, before the files go.
+    pub async fn destroy(&self) -> Result<(), LogError> {
+        self.abandon().await;
         let name = self.dir.file_name().unwrap_or_default().to_string_lossy();
         let (topic, partition) = name.split_at(name.rfind('-').unwrap_or(name.len()));
         let hex_id: String = self.topic.0.0.iter().map(|byte| format!("{byte:02x}")).collect();
@@ -144,6 +165,7 @@ impl<D: Disk> Log<D> {
         {
             let state = &mut *self.state.borrow_mut();
             state.progress.checkpointed_segment = Some(last.base_offset);
+            state.progress.checkpointed_high_watermark = checkpoint.high_watermark;
             state.progress.bytes_past_checkpoint -= covered_bytes;
         }
         self.save_indexes(&checkpoint).await;
@@ -157,10 +179,10 @@ impl<D: Disk> Log<D> {
         Checkpoint {
             topic_id: self.topic.0.0,
             start_offset: state.start_offset,
-            // With one replica, all that is committed is replicated.
-            high_watermark: state.end_offset(),
+            high_watermark: state.high_watermark,
             compacted_offset: state.compacted_offset,
             written_at_close: matches!(state.status, Status::Closing),
+            is_truncating: false,
             segments: state.segments.iter().map(|segment| segment.summary()).collect(),
             epochs: state.epochs.snapshot(state.end_offset()),
             producers: state.producers.snapshot(),

@@ -68,6 +68,7 @@ impl Partition {
     pub fn update(&self, topic: &PlacedTopic, node_id: NodeId) {
         let image = &topic.image.partitions[self.id.partition as usize];
         self.log.set_config(topic.settings.log.clone());
+        self.log.raise_high_watermark(self.log.end_offset());
         self.settings.replace(topic.settings.clone());
         self.leads.set(image.leader == node_id);
         if self.leader_epoch.replace(image.leader_epoch) != image.leader_epoch && self.leads() {
@@ -98,7 +99,7 @@ impl Partition {
 
     /// The offset below which consumers may read. With one replica, that is all that is written.
     pub fn high_watermark(&self) -> i64 {
-        self.log.end_offset()
+        self.log.high_watermark()
     }
 
     /// `claimed` is the leader epoch that a client knows, or -1 if it has none.
@@ -164,6 +165,7 @@ impl Partition {
     async fn commit_pending(self: Rc<Self>) {
         loop {
             let outcome = if self.log.has_pending() { self.log.commit(now_ms()).await } else { Ok(()) };
+            self.log.raise_high_watermark(self.log.end_offset());
             let end_offset = self.high_watermark();
             let mut waiters = self.waiters.borrow_mut();
             for waiter in waiters.extract_if(.., |waiter| waiter.next_offset <= end_offset) {

@@ -1,0 +1,9 @@
+//! The log on the simulated disk. `MILLRACE_SEED` replays one seed, and `MILLRACE_SEEDS` runs that many.
+
+mod cleanup;
+mod fixture;
+mod model;
+mod overlap;
+mod recovery;
+mod replication;
+mod support;

@@ -36,6 +36,7 @@ pub(crate) struct Executor {
     ready: RefCell<VecDeque<Runnable>>,
     doorbell: Arc<Doorbell>,
     slice_ends: Cell<Instant>,
+    runs: Cell<u64>,
 }
 
 thread_local! {
@@ -102,8 +103,14 @@ impl Executor {
             ready: RefCell::default(),
             doorbell: Arc::new(Doorbell { woken: SegQueue::new(), asleep: AtomicBool::new(false), eventfd }),
             slice_ends: Cell::new(Instant::now()),
+            runs: Cell::new(0),
         }));
         Ok(CURRENT.with(|current| *current.get_or_init(|| executor)))
+    }
+
+    /// How often a task has been polled.
+    pub(crate) fn runs(&self) -> u64 {
+        self.runs.get()
     }
 
     fn run<T>(&self, main: Task<T>) -> T {
@@ -123,6 +130,7 @@ impl Executor {
         self.collect_woken();
         while now < self.slice_ends.get() {
             let Some(runnable) = self.ready.borrow_mut().pop_front() else { break };
+            self.runs.update(|runs| runs + 1);
             runnable.run();
             now = Instant::now();
         }

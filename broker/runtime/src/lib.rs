@@ -5,6 +5,7 @@
 //! Wakers work from any thread. All of Millrace's `unsafe` is in this crate.
 #![allow(unsafe_code)]
 
+mod background;
 mod blocking;
 mod budget;
 mod cpus;
@@ -21,6 +22,7 @@ mod timer;
 mod unavailable;
 
 pub use async_task::Task;
+pub use background::in_background;
 pub use blocking::off_shard;
 pub use budget::{Budget, Permit};
 pub use cpus::{allowed_cpus, default_shard_count};

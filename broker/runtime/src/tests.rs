@@ -168,3 +168,26 @@ fn a_socket_echoes_sees_the_end_and_closes_when_dropped() {
     drop(end);
     echo.join();
 }
+
+#[test]
+fn background_work_rests_while_other_tasks_run() {
+    const STEP: Duration = Duration::from_millis(1);
+    let starts = shard(async || {
+        let _rival = task(async {
+            loop {
+                yield_now().await;
+            }
+        });
+        let mut starts = Vec::new();
+        in_background(async {
+            for _ in 0..10 {
+                yield_now().await;
+                starts.push(std::time::Instant::now());
+                std::thread::sleep(STEP);
+            }
+        })
+        .await;
+        starts
+    });
+    assert!(starts.join().windows(2).all(|pair| pair[1] - pair[0] >= 4 * STEP));
+}

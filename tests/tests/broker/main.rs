@@ -1,6 +1,7 @@
 //! Black-box tests of `millrace server`, in one binary so that they are linked once.
 
 mod bad_input;
+mod compaction;
 mod configs;
 mod control;
 mod crashes;

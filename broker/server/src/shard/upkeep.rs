@@ -17,10 +17,14 @@ const UNSYNCED_BYTES_PER_LOG: u64 = 256 << 20;
 const UNSYNCED_BYTES_PER_SHARD: u64 = 2 << 30;
 /// By then the kernel has written the data back itself, and the sync is cheap.
 const SYNC_ALL_EVERY: Duration = Duration::from_secs(60);
+const MIN_CLEANER_PAUSE: Duration = Duration::from_millis(10);
 
 pub(super) fn start(shard: &Rc<Shard>) {
     runtime::spawn(sync(shard.clone()));
     runtime::spawn(retain(shard.clone()));
+    if shard.node.config.cleaner_enable {
+        runtime::spawn(compact(shard.clone()));
+    }
 }
 
 fn report(shard: &Shard, what: &str, partition: &Partition, outcome: Result<(), LogError>) {
@@ -43,14 +47,17 @@ async fn sync(shard: Rc<Shard>) {
         let unsynced_bytes: u64 = due.iter().map(|partition| partition.log().unsynced_bytes()).sum();
         let threshold_bytes = if all_synced.elapsed() >= SYNC_ALL_EVERY {
             all_synced = Instant::now();
-            1
+            0
         } else if unsynced_bytes > UNSYNCED_BYTES_PER_SHARD {
             (unsynced_bytes / due.len() as u64).min(UNSYNCED_BYTES_PER_LOG)
         } else {
             UNSYNCED_BYTES_PER_LOG
         };
         let now_ms = now_ms();
-        due.retain(|it| it.log().unsynced_bytes() >= threshold_bytes || it.log().needs_upkeep(now_ms));
+        due.retain(|partition| {
+            let log = partition.log();
+            (log.unsynced_bytes() >= threshold_bytes && !log.is_checkpointed()) || log.needs_upkeep(now_ms)
+        });
         let sync = async |partition: Rc<Partition>| {
             report(&shard, "sync", &partition, partition.log().sync().await);
         };
@@ -68,6 +75,25 @@ async fn retain(shard: Rc<Shard>) {
                 partition.tell_watchers();
             }
             runtime::pause().await;
+        }
+    }
+}
+
+/// One pass at a time, so a shard never has more than one key map.
+async fn compact(shard: Rc<Shard>) {
+    let map_bytes = shard.node.config.cleaner_dedupe_buffer_bytes / shard.node.doors.len();
+    let backoff = Duration::from_millis(shard.node.config.cleaner_backoff_ms);
+    let mut has_worked = false;
+    loop {
+        runtime::sleep(if has_worked { MIN_CLEANER_PAUSE } else { backoff.max(MIN_CLEANER_PAUSE) }).await;
+        let urgency = |it: Rc<Partition>| Some((it.log().compaction_urgency(now_ms())?, it));
+        let mut due: Vec<_> = working(&shard).into_iter().filter_map(urgency).collect();
+        due.sort_by(|(a, _), (b, _)| b.total_cmp(a));
+        has_worked = !due.is_empty();
+        for (_, partition) in due {
+            let outcome = runtime::in_background(partition.log().compact(map_bytes, now_ms())).await;
+            has_worked &= outcome.is_ok();
+            report(&shard, "compact", &partition, outcome);
         }
     }
 }

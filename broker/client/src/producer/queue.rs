@@ -1,8 +1,9 @@
 //! One partition's batches, from the first record to the broker's answer.
 //!
-//! Order is kept by three rules. Batches in flight all use one link. After a failure nothing is sent until
-//! all of them are back, and then the failed ones go first. And a new sequence starts with a single batch,
-//! because a broker that does not know the producer would accept the second ahead of the first.
+//! Order is kept by four rules. Batches in flight all use one link. After a failure nothing is sent until
+//! all of them are back, and then the failed ones go first. A retry travels alone, because a broker knows a
+//! duplicate only among the last five batches. And a new sequence starts with a single batch, because a
+//! broker that does not know the producer would accept the second ahead of the first.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -125,7 +126,7 @@ impl<T> Queue<T> {
         let may_start = self.retry_at.is_none() && (!idempotent || self.next_stamp.is_some());
         let may_overlap =
             self.in_flight_link == link && self.failed.is_empty() && (!idempotent || self.is_known_to_broker);
-        may_start && (self.in_flight.is_empty() || may_overlap)
+        may_start && self.in_flight.back().is_none_or(|last| may_overlap && last.retries == 0)
     }
 
     /// Moves the first waiting batch into flight.

@@ -100,7 +100,7 @@ fn every_record_lands_once_and_in_order_whatever_fails() {
         let fates = numbers.send(0..1500).flush();
 
         let logs: Vec<_> = (0..5).map(|partition| logged(&mock, partition)).collect();
-        assert!(logs.iter().all(|log| log.is_sorted() && !log.is_empty()), "{pairs}");
+        assert!(logs.iter().all(|log| log.is_sorted() && !log.is_empty()), "{pairs}: {logs:?}");
         assert_eq!((logs.concat().len(), fates.len()), (1500, 1500), "{pairs}");
         for (number, partition, outcome) in fates {
             assert_eq!(logs[partition as usize][outcome.unwrap() as usize], number, "{pairs}");
@@ -115,6 +115,16 @@ fn the_second_batch_cannot_overtake_a_refused_first() {
     mock.script([Some(Fault::Refuse(ErrorCode::NotLeaderOrFollower))]);
     Numbers::new(&mock, "batch.size=0").send(0..5).flush();
     assert_eq!(logged(&mock, 0), [0, 1, 2, 3, 4]);
+}
+
+#[test]
+fn later_batches_do_not_push_a_retry_out_of_the_brokers_memory() {
+    let mock = Mock::start(1);
+    let (unsure, refused) =
+        (Fault::AppendButAnswer(ErrorCode::RequestTimedOut), Fault::Refuse(ErrorCode::NotEnoughReplicas));
+    mock.script([None, Some(unsure), None, None, None, None, Some(refused)]);
+    Numbers::new(&mock, "batch.size=0").send(0..12).flush();
+    assert_eq!(logged(&mock, 0), Vec::from_iter(0..12));
 }
 
 #[test]
@@ -237,7 +247,8 @@ fn a_batch_lingers_until_it_is_flushed() {
         numbers.send(number..number + 1).producer.poll(Duration::from_millis(1)).unwrap();
     }
     numbers.flush();
-    assert_eq!((mock.state().partitions[0].batches.len(), logged(&mock, 0).len()), (1, 10));
+    assert_eq!(logged(&mock, 0).len(), 10);
+    assert_eq!(mock.state().partitions[0].batches.len(), 1);
 }
 
 #[test]

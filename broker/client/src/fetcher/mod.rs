@@ -97,7 +97,7 @@ pub struct Fetcher {
 impl Fetcher {
     pub fn new(config: FetcherConfig) -> Result<Self, ClientError> {
         Ok(Self {
-            network: Network::new(config.network.clone(), config.allow_auto_create_topics)?,
+            network: Network::new(config.network.clone(), config.allow_auto_create_topics, config.max_wait)?,
             config,
             slots: Vec::new(),
             slot_of: BTreeMap::new(),

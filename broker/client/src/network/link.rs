@@ -51,6 +51,7 @@ pub struct Link<T> {
     /// The name's other addresses, to try before giving up on it.
     untried: Vec<SocketAddr>,
     opened_at: Instant,
+    heard_at: Instant,
     pub reconnect_at: Instant,
     failures: u32,
 }
@@ -67,6 +68,7 @@ impl<T> Link<T> {
             correlation_id: 0,
             untried: Vec::new(),
             opened_at: now,
+            heard_at: now,
             reconnect_at: now,
             failures: 0,
         }
@@ -177,6 +179,7 @@ impl<T> Link<T> {
         if !filled.map_err(|cause| self.explain(&cause))? {
             return self.check_deadline(now, config);
         }
+        self.heard_at = now;
         // The caller may have been away for long, which is not the broker's fault.
         if let Some(oldest) = self.in_flight.front_mut() {
             oldest.request.deadline =
@@ -213,11 +216,25 @@ impl<T> Link<T> {
         if self.deadline(config).is_none_or(|deadline| now < deadline) {
             return Ok(());
         }
-        let since = self.in_flight.front().map_or(self.opened_at, |oldest| oldest.sent_at);
-        Err(ClientError::Timeout {
-            doing: format!("waiting for an answer from {}", self.address),
-            after: now - since,
-        })
+        Err(self.timed_out(now))
+    }
+
+    /// When the oldest unanswered request was made, be it the handshake.
+    fn asked_at(&self) -> Option<Instant> {
+        match self.socket {
+            Some(_) if !self.is_ready() => Some(self.opened_at),
+            _ => self.in_flight.front().map(|oldest| oldest.sent_at),
+        }
+    }
+
+    /// Since when the broker has owed an answer and sent nothing.
+    pub fn silent_since(&self) -> Option<Instant> {
+        Some(self.asked_at()?.max(self.heard_at))
+    }
+
+    pub fn timed_out(&self, now: Instant) -> ClientError {
+        let doing = format!("waiting for an answer from {}", self.address);
+        ClientError::Timeout { doing, after: now - self.asked_at().unwrap_or(now) }
     }
 
     fn explain(&self, cause: &io::Error) -> ClientError {

@@ -3,6 +3,7 @@
 
 mod config;
 mod link;
+mod silence;
 mod socket;
 
 use std::collections::BTreeSet;
@@ -19,6 +20,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 pub use config::NetworkConfig;
 pub use link::{Link, Pending, Reply};
 
+use self::silence::SUSPICIOUS_SILENCE;
 use crate::{Broker, ClientError, Topic, metadata, protocol};
 
 pub type LinkId = usize;
@@ -50,6 +52,9 @@ pub struct Network<T> {
     reconnect_at: Option<Instant>,
     /// How often `ANY_BROKER` has moved on to another address.
     rotations: usize,
+    any_broker_patience: Duration,
+    /// How long a healthy broker may hold a request.
+    long_poll: Duration,
     has_connected: bool,
     topics: BTreeSet<Arc<str>>,
     create_topics: bool,
@@ -64,7 +69,7 @@ pub struct Network<T> {
 }
 
 impl<T> Network<T> {
-    pub fn new(config: NetworkConfig, create_topics: bool) -> Result<Self, ClientError> {
+    pub fn new(config: NetworkConfig, create_topics: bool, long_poll: Duration) -> Result<Self, ClientError> {
         let first =
             config.bootstrap.first().ok_or_else(|| ClientError::Config("no broker was named".into()))?;
         let now = Instant::now();
@@ -77,6 +82,8 @@ impl<T> Network<T> {
             events: Vec::new(),
             reconnect_at: None,
             rotations: 0,
+            any_broker_patience: SUSPICIOUS_SILENCE,
+            long_poll,
             has_connected: false,
             topics: BTreeSet::new(),
             create_topics,
@@ -138,17 +145,17 @@ impl<T> Network<T> {
         if link.socket.is_none() {
             self.reconnect_at =
                 Some(self.reconnect_at.map_or(link.reconnect_at, |at| at.min(link.reconnect_at)));
+            // Its partitions may get a new leader long before the backoff ends.
+            self.refresh_metadata();
         }
-        Ok(link.is_ready())
+        Ok(self.links[id].is_ready())
     }
 
     /// Writes what is queued, waits until something happens or `until`, and reads. Fails only if waiting
     /// longer cannot help. Hand the list back to [`Self::recycle`].
     pub fn turn(&mut self, until: Instant) -> Result<Vec<Event<T>>, ClientError> {
-        let mut until = until;
-        if let Some(due_at) = self.ask_for_metadata()? {
-            until = until.min(due_at);
-        }
+        let suspect_at = self.watch_for_silence(Instant::now());
+        let mut until = self.ask_for_metadata()?.into_iter().chain(suspect_at).fold(until, Instant::min);
         self.flush()?;
         let now = Instant::now();
         let can_read =
@@ -174,6 +181,7 @@ impl<T> Network<T> {
                 self.close(id, error)?;
             }
         }
+        self.leave_silent_informant(woken_at)?;
         Ok(std::mem::take(&mut self.events))
     }
 
@@ -243,15 +251,26 @@ impl<T> Network<T> {
         Ok(())
     }
 
-    /// Points `ANY_BROKER` at the next address, and backs off only after a whole round.
+    /// Points `ANY_BROKER` at the next address that is not suspect, and backs off only after a whole round.
     fn rotate(&mut self) {
-        let known = self.links[ANY_BROKER + 1..].iter().map(|link| &link.address);
-        let addresses: Vec<_> = self.config.bootstrap.iter().chain(known).collect();
-        self.rotations += 1;
-        let next = self.rotations % addresses.len();
-        self.links[ANY_BROKER].address = addresses[next].clone();
-        if next > 0 {
-            self.links[ANY_BROKER].reconnect_at = Instant::now();
+        let known = &self.links[ANY_BROKER + 1..];
+        let addresses: Vec<_> =
+            self.config.bootstrap.iter().chain(known.iter().map(|link| &link.address)).collect();
+        let now = Instant::now();
+        let is_suspect = |address: &String| {
+            (ANY_BROKER + 1..)
+                .zip(known)
+                .any(|(id, link)| link.address == *address && self.is_suspect(id, now))
+        };
+        let at = self.rotations % addresses.len();
+        let steps = (1..addresses.len()).find(|step| !is_suspect(addresses[(at + step) % addresses.len()]));
+        let steps = steps.unwrap_or(1);
+        let (address, ends_round) =
+            (addresses[(at + steps) % addresses.len()].clone(), at + steps >= addresses.len());
+        self.rotations += steps;
+        self.links[ANY_BROKER].address = address;
+        if !ends_round {
+            self.links[ANY_BROKER].reconnect_at = now;
         }
     }
 
@@ -278,6 +297,7 @@ impl<T> Network<T> {
     fn learn(&mut self, reply: Reply<()>) -> Result<(), ClientError> {
         self.metadata_in_flight = false;
         self.metadata_answered_at = Instant::now();
+        self.any_broker_patience = (self.any_broker_patience / 2).max(SUSPICIOUS_SILENCE);
         self.metadata_pause =
             (self.metadata_pause * 2).max(FIRST_METADATA_PAUSE).min(self.config.retry_backoff);
         let address = &self.links[ANY_BROKER].address;
@@ -294,7 +314,7 @@ impl<T> Network<T> {
                 self.events.push(Event::Topic(name.clone(), Topic::from_response(topic)));
             }
         }
-        Ok(())
+        self.leave_deposed(&response)
     }
 
     /// A timeout that names the failure behind it.

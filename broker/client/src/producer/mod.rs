@@ -111,7 +111,7 @@ pub fn now_ms() -> i64 {
 impl<T: Copy> Producer<T> {
     pub fn new(config: ProducerConfig) -> Result<Self, ClientError> {
         Ok(Self {
-            network: Network::new(config.network.clone(), true)?,
+            network: Network::new(config.network.clone(), true, Duration::ZERO)?,
             topics: Vec::new(),
             topic_of: HashMap::default(),
             queues: Vec::new(),

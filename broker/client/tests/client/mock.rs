@@ -37,6 +37,13 @@ pub enum Fault {
     MoveLeader,
 }
 
+/// What a broker does with any request.
+#[derive(Clone, Copy, Debug)]
+pub enum Outage {
+    HangsUp,
+    Frozen,
+}
+
 #[derive(Default)]
 pub struct Partition {
     pub leader: i32,
@@ -56,6 +63,9 @@ pub struct State {
     /// Version 12 of Produce and Fetch names topics, and later ones use ids.
     pub max_version: i16,
     pub is_mute: bool,
+    /// By broker.
+    pub outages: BTreeMap<i32, Outage>,
+    pub metadata_requests: usize,
     pub largest_request_bytes: usize,
     ports: Vec<u16>,
 }
@@ -73,6 +83,8 @@ impl Mock {
             max_batch_bytes: usize::MAX,
             max_version: 18,
             is_mute: false,
+            outages: BTreeMap::new(),
+            metadata_requests: 0,
             largest_request_bytes: 0,
             ports: listeners.iter().map(|listener| listener.local_addr().unwrap().port()).collect(),
         }));
@@ -182,6 +194,11 @@ fn serve(mut stream: TcpStream, id: i32, state: &Mutex<State>) -> Option<()> {
             thread::sleep(Duration::from_millis(1));
         }
         let mut state = state.lock().unwrap();
+        match state.outages.get(&id) {
+            Some(Outage::HangsUp) => return None,
+            Some(Outage::Frozen) => continue,
+            None => state.metadata_requests += usize::from(api == ApiKey::Metadata),
+        }
         state.largest_request_bytes = state.largest_request_bytes.max(body.len());
         let response = match api {
             ApiKey::ApiVersions => encode(&head, &state.versions()),

@@ -123,6 +123,8 @@ impl Target {
 
     /// The end of each partition, by index.
     pub fn end_offsets(&mut self, topic: &Topic) -> anyhow::Result<Vec<i64>> {
+        // Leaders may have moved during the run, and an old one may be frozen.
+        self.cluster.forget();
         let all: Vec<_> = topic.partitions.iter().map(|partition| (partition.index, LATEST)).collect();
         Ok(self.cluster.list_offsets(&topic.name, &all, false)?.iter().map(|listed| listed.offset).collect())
     }

@@ -73,10 +73,10 @@ fn random_values(size_bytes: usize, is_compressed: bool, seed: u64) -> Values {
 }
 
 fn read_payloads(path: &Path, delimiter: &str) -> anyhow::Result<Vec<Vec<u8>>> {
-    kafka_line!("Reading payloads from: {}", path::absolute(path).as_deref().unwrap_or(path).display());
     let text = fs::read(path).with_context(|| format!("cannot read the payload file {path:?}"))?;
     let payloads =
         split_payloads(&text, delimiter).with_context(|| format!("cannot use the payload file {path:?}"))?;
+    kafka_line!("Reading payloads from: {}", path::absolute(path).as_deref().unwrap_or(path).display());
     kafka_line!("Number of records read: {}", payloads.len());
     Ok(payloads)
 }

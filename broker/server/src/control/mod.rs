@@ -26,7 +26,7 @@ use std::thread::{self, JoinHandle};
 pub use error::ControlError;
 use io_thread::IoThread;
 use millrace_state::controller::{Command, Outcome, Registration};
-use millrace_state::metadata::{Directory, Endpoint, Image, NodeId};
+use millrace_state::metadata::{BrokerDefaults, Directory, Endpoint, FEATURE_LEVEL, Image, NodeId};
 use millrace_wire::{ErrorCode, Id128};
 use service::{Queued, Service};
 use tokio::sync::{Mutex, mpsc, oneshot};
@@ -135,6 +135,10 @@ fn launch(
         endpoints,
         rack,
         directories: directories.collect(),
+        clean_epoch: None,
+        started_at_ms: 0,
+        max_feature_level: FEATURE_LEVEL,
+        defaults: BrokerDefaults::default(),
     };
     let roll_call = recovery::RollCall::new(folders);
 

@@ -8,7 +8,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_state::controller::{Command, Draft, Outcome, Registration};
+use millrace_state::controller::{Command, Controller, ControllerConfig, Outcome, Registration, Wants};
 use millrace_state::metadata::Image;
 use millrace_wire::{ErrorCode, Id128};
 use openraft::Raft;
@@ -67,8 +67,13 @@ impl Service {
         let (broker, incarnation) = (registration.id, registration.incarnation);
         let (block, records) = {
             let mut fresh_id = Id128::random;
-            let mut draft = Draft::new(Image::clone(&image), &mut fresh_id);
-            draft.decide(Command::RegisterBroker(registration)).into_broker_epoch()?;
+            let mut controller = lone_controller();
+            let mut draft = controller.draft(Image::clone(&image), 0, &mut fresh_id);
+            let broker_epoch = draft.decide(Command::RegisterBroker(registration)).into_broker_epoch()?;
+            let (applied_position, wants) = (image.position, Wants::Serving);
+            draft
+                .decide(Command::Heartbeat { broker, broker_epoch, applied_position, wants })
+                .into_standing()?;
             let block =
                 draft.decide(Command::AllocateProducerIds { broker, incarnation }).into_producer_ids()?;
             (block, draft.finish())
@@ -110,7 +115,8 @@ impl Service {
 
     fn decide(&self, first: Queued, queue: &mut mpsc::Receiver<Queued>) -> (Vec<(Reply, Outcome)>, Vec<u8>) {
         let mut fresh_id = Id128::random;
-        let mut draft = Draft::new(Image::clone(&self.machine.image()), &mut fresh_id);
+        let mut controller = lone_controller();
+        let mut draft = controller.draft(Image::clone(&self.machine.image()), 0, &mut fresh_id);
         let mut answers = vec![(first.reply, draft.decide(first.command))];
         while draft.size_bytes() < ENTRY_BYTES
             && answers.len() < ENTRY_COMMANDS
@@ -171,6 +177,11 @@ impl Service {
     fn failed(&self, cause: impl ToString) -> ControlError {
         ControlError::Quorum { path: self.folder.clone(), cause: cause.to_string() }
     }
+}
+
+/// A lone node has no sessions to keep.
+fn lone_controller() -> Controller {
+    Controller::new(ControllerConfig::default(), &Image::default(), 0)
 }
 
 async fn refuse_all(queue: &mut mpsc::Receiver<Queued>, code: ErrorCode) {

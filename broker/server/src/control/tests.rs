@@ -136,7 +136,7 @@ fn a_restart_keeps_everything_and_raises_the_epochs() {
     assert_eq!(node.images.lock().unwrap().len(), 1, "nothing is published while the log is replayed");
     let (old, new) = (before.topic_named("cities").unwrap(), after.topic_named("cities").unwrap());
     assert_eq!((old.id, &old.configs), (new.id, &new.configs));
-    assert!(new.partitions.iter().all(|partition| (partition.leader, partition.leader_epoch) == (1, 1)));
+    assert!(new.partitions.iter().all(|partition| (partition.leader, partition.leader_epoch) == (1, 2)));
     assert!(after.brokers[&1].epoch > before.brokers[&1].epoch && after.is_live(1));
     assert_eq!(block_on(node.control.next_producer_id()), Ok(1_000));
 }
@@ -342,9 +342,9 @@ fn opens_the_fixtures_of_the_first_format() {
         );
         assert_eq!(node.topic_names(), ["cities", "later"]);
         let cities = image.topic_named("cities").unwrap();
-        assert_eq!(cities.id.to_string(), "dg-4S-_pQYqaqn924q_uYw");
+        assert_eq!(cities.id.to_string(), "_dlycWQPROGa_OF00N2D1g");
         assert_eq!(cities.configs, BTreeMap::from([("cleanup.policy".to_owned(), "compact".to_owned())]));
-        assert_eq!(cities.partitions.iter().map(|it| it.leader_epoch).collect::<Vec<_>>(), [2, 2, 2]);
+        assert_eq!(cities.partitions.iter().map(|it| it.leader_epoch).collect::<Vec<_>>(), [4, 4, 4]);
         assert_eq!(image.broker_configs[&None]["log.retention.ms"], "60000");
         assert_eq!(image.deleted_topics.len(), 1);
         assert_eq!(block_on(node.control.next_producer_id()), Ok(2_000));

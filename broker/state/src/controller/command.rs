@@ -4,14 +4,50 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use millrace_wire::{ErrorCode, Id128, TopicRef};
+use millrace_wire::{ErrorCode, Id128, TopicPartition, TopicRef};
 
-use crate::metadata::{Directory, Endpoint, NodeId, TopicImage};
+use crate::metadata::{BrokerDefaults, Directory, Endpoint, NodeId, TopicImage};
 
 #[derive(Clone, Debug)]
 pub enum Command {
-    /// A broker has started. The first one to do so founds the cluster.
+    /// A broker has started, and is fenced until it asks to serve. The first one founds the cluster.
     RegisterBroker(Registration),
+    Heartbeat {
+        broker: NodeId,
+        broker_epoch: i64,
+        applied_position: u64,
+        wants: Wants,
+    },
+    /// The leader learns what became of a change from the next image with another partition epoch.
+    AlterIsr {
+        broker: NodeId,
+        broker_epoch: i64,
+        changes: Vec<IsrChange>,
+    },
+    /// What a broker holds of the partitions that have no leader.
+    ReportLogs {
+        broker: NodeId,
+        broker_epoch: i64,
+        logs: Vec<LogReport>,
+    },
+    /// The folders of these replicas are missing or damaged.
+    ReplicasLost {
+        broker: NodeId,
+        broker_epoch: i64,
+        partitions: Vec<TopicPartition>,
+        /// Found before the broker asked to serve. A copy that arrives after that is out of date.
+        at_start: bool,
+    },
+    ElectLeaders {
+        election: Election,
+        /// Topic names and indexes. `None` stands for every partition that needs the election.
+        partitions: Option<Vec<(String, i32)>>,
+    },
+    AlterReassignments {
+        moves: Vec<Reassignment>,
+        allow_replication_factor_change: bool,
+    },
+    UnregisterBroker(NodeId),
     AllocateProducerIds {
         broker: NodeId,
         incarnation: Id128,
@@ -39,6 +75,70 @@ pub struct Registration {
     pub endpoints: Vec<Endpoint>,
     pub rack: Option<String>,
     pub directories: Vec<Directory>,
+    /// The broker epoch at which it last shut down cleanly.
+    pub clean_epoch: Option<i64>,
+    /// By the broker's wall clock. It tells a restart from a late message of the run before.
+    pub started_at_ms: u64,
+    pub max_feature_level: u16,
+    pub defaults: BrokerDefaults,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wants {
+    /// It is still starting. This never fences a broker that serves.
+    Fenced,
+    Serving,
+    Shutdown,
+}
+
+/// The answer to a heartbeat.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Fenced,
+    Serving,
+    /// Its leaderships have moved, and some live broker has yet to apply that.
+    ShuttingDown,
+    MayStop,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IsrChange {
+    pub partition: TopicPartition,
+    pub leader_epoch: i32,
+    pub partition_epoch: i32,
+    /// Each member with its broker epoch, which may be -1 for one that is a member already.
+    pub isr: Vec<(NodeId, i64)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogReport {
+    pub partition: TopicPartition,
+    /// Of the leaderless state that this answers.
+    pub leader_epoch: i32,
+    /// The epoch of the log's last batch, or -1 if it never had one.
+    pub last_epoch: i32,
+    pub end_offset: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Election {
+    Preferred,
+    Unclean,
+}
+
+#[derive(Clone, Debug)]
+pub struct Reassignment {
+    pub topic: String,
+    pub partition: i32,
+    /// `None` cancels the reassignment in progress.
+    pub target: Option<Vec<NodeId>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Elected {
+    pub topic: String,
+    pub partition: i32,
+    pub result: Result<(), Refusal>,
 }
 
 #[derive(Clone, Debug)]
@@ -52,6 +152,8 @@ pub struct NewTopic {
 pub enum Layout {
     /// The caller has already replaced -1 by the broker's defaults.
     Counts { partitions: i32, replication_factor: i16 },
+    /// For internal topics: as many replicas as there are brokers, now and as more join, up to a limit.
+    Growing { partitions: i32, max_replicas: i16 },
     /// Each partition's index and replicas, in any order.
     Manual(Vec<(i32, Vec<NodeId>)>),
 }
@@ -60,7 +162,9 @@ impl Layout {
     /// Zero for a count that is invalid.
     pub fn partition_count(&self) -> usize {
         match self {
-            Self::Counts { partitions, .. } => usize::try_from(*partitions).unwrap_or(0),
+            Self::Counts { partitions, .. } | Self::Growing { partitions, .. } => {
+                usize::try_from(*partitions).unwrap_or(0)
+            }
             Self::Manual(assignments) => assignments.len(),
         }
     }
@@ -121,6 +225,11 @@ pub enum Outcome {
     /// Each topic as it was created, as it has grown, or as it was before its deletion.
     Topics(Vec<Result<Arc<TopicImage>, Refusal>>),
     Configs(Vec<Result<(), Refusal>>),
+    Heartbeat(Result<Standing, Refusal>),
+    /// Answers `AlterIsr`, `ReportLogs`, `ReplicasLost` and `UnregisterBroker`.
+    Done(Result<(), Refusal>),
+    Elections(Vec<Elected>),
+    Reassignments(Vec<Result<(), Refusal>>),
 }
 
 /// Each of these panics on the outcome of another kind of command.
@@ -142,6 +251,26 @@ impl Outcome {
 
     pub fn into_configs(self) -> Vec<Result<(), Refusal>> {
         let Self::Configs(results) = self else { panic!("{self:?} does not answer a command on settings") };
+        results
+    }
+
+    pub fn into_standing(self) -> Result<Standing, Refusal> {
+        let Self::Heartbeat(standing) = self else { panic!("{self:?} does not answer a heartbeat") };
+        standing
+    }
+
+    pub fn into_done(self) -> Result<(), Refusal> {
+        let Self::Done(result) = self else { panic!("{self:?} is not a plain result") };
+        result
+    }
+
+    pub fn into_elections(self) -> Vec<Elected> {
+        let Self::Elections(results) = self else { panic!("{self:?} does not answer an election") };
+        results
+    }
+
+    pub fn into_reassignments(self) -> Vec<Result<(), Refusal>> {
+        let Self::Reassignments(results) = self else { panic!("{self:?} does not answer a reassignment") };
         results
     }
 }

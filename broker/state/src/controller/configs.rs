@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use millrace_wire::ErrorCode;
 
+use super::brokers::not_registered;
+use super::policy::MIN_INSYNC_REPLICAS;
 use super::topics::check_size;
 use super::{ConfigChange, ConfigEdit, ConfigResource, Draft, Refusal};
 use crate::metadata::records::{BrokerConfigsV1, TopicConfigsV1};
@@ -31,15 +33,17 @@ impl Draft<'_> {
                 let topic = self.topic_named(&name)?;
                 let configs = edited(&topic.configs, replace_all, edits)?;
                 check_topic_configs(&configs)?;
+                let moves_min_isr =
+                    configs.get(MIN_INSYNC_REPLICAS) != topic.configs.get(MIN_INSYNC_REPLICAS);
                 if configs != topic.configs {
                     self.emit(TopicConfigsV1 { topic: topic.id.0.0, configs: configs.into_iter().collect() });
                 }
+                if moves_min_isr {
+                    self.revise_topic(&self.image.topics[&topic.id].clone(), |_| true, |_| {});
+                }
             }
             ConfigResource::Broker(Some(id)) if !self.image.brokers.contains_key(&id) => {
-                return Err(Refusal::new(
-                    ErrorCode::BrokerIdNotRegistered,
-                    format!("No broker has the id {id}."),
-                ));
+                return Err(not_registered(id));
             }
             ConfigResource::Broker(broker) => {
                 let before = self.image.broker_configs.get(&broker).cloned().unwrap_or_default();
@@ -47,8 +51,12 @@ impl Draft<'_> {
                 // Kafka's code for a broker's bad setting differs from that for a topic's.
                 validate_broker_configs(&configs)
                     .map_err(|why| Refusal::new(ErrorCode::InvalidRequest, why))?;
+                let moves_min_isr = configs.get(MIN_INSYNC_REPLICAS) != before.get(MIN_INSYNC_REPLICAS);
                 if configs != *before {
                     self.emit(BrokerConfigsV1 { broker, configs: configs.into_iter().collect() });
+                }
+                if moves_min_isr {
+                    self.revise_replicas_of(&Vec::from_iter(self.image.brokers.keys().copied()), |_| {});
                 }
             }
         }

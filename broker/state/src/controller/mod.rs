@@ -3,22 +3,39 @@
 //! A [`Draft`] starts from the committed image and decides commands one after another, each seeing the
 //! effect of those before it. Its records go to the metadata log as one entry, and only replaying that
 //! entry changes the image that others see. Outcomes hold only once the entry is committed.
+//!
+//! The [`Controller`] holds what is not worth storing, such as sessions. A node makes a new one each time
+//! it becomes the active controller, and whenever a draft's entry was not committed.
 
 mod brokers;
+mod change;
 mod command;
 mod configs;
+mod elections;
+mod isr;
+mod notice;
 mod placement;
+mod policy;
+mod reassignment;
+mod recovery;
+mod sessions;
 #[cfg(test)]
 mod tests;
 mod topics;
 
-pub use command::{
-    Command, ConfigChange, ConfigEdit, ConfigResource, Growth, Layout, NewTopic, Outcome, Refusal,
-    Registration,
-};
-use millrace_wire::Id128;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::metadata::{Image, Record};
+pub use command::{
+    Command, ConfigChange, ConfigEdit, ConfigResource, Elected, Election, Growth, IsrChange, Layout,
+    LogReport, NewTopic, Outcome, Reassignment, Refusal, Registration, Standing, Wants,
+};
+use millrace_wire::{Id128, TopicPartition};
+pub use notice::Notice;
+use recovery::Recovery;
+use sessions::Sessions;
+
+use crate::metadata::{Image, NodeId, Record};
+use crate::safety::Rules;
 
 /// The most partitions that one command adds.
 pub const MAX_PARTITIONS_PER_COMMAND: usize = 10_000;
@@ -28,22 +45,122 @@ pub const MAX_ITEMS_PER_COMMAND: usize = 10_000;
 pub const MAX_PARTITIONS: usize = 200_000;
 /// How many producer ids a broker gets at a time.
 pub const PRODUCER_ID_BLOCK: i64 = 1_000;
+/// How often [`Draft::tick`] is due. A much longer gap between drafts counts as a pause of the controller.
+pub const TICK_MS: u64 = 100;
+/// How often a tick looks at recoveries and internal topics.
+const UPKEEP_MS: u64 = 1_000;
+const NOTICES_PER_DRAFT: usize = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ControllerConfig {
+    /// A broker that sends no heartbeat for this long is fenced.
+    pub session_timeout_ms: u64,
+    pub auto_leader_rebalance: bool,
+    pub leader_imbalance_check_interval_ms: u64,
+    pub rules: Rules,
+}
+
+impl Default for ControllerConfig {
+    fn default() -> Self {
+        Self {
+            session_timeout_ms: 2_000,
+            auto_leader_rebalance: true,
+            leader_imbalance_check_interval_ms: 5_000,
+            rules: Rules::ALL,
+        }
+    }
+}
+
+pub struct Controller {
+    config: ControllerConfig,
+    sessions: Sessions,
+    recoveries: BTreeMap<TopicPartition, Recovery>,
+    /// Holds every partition whose preferred leader is in sync but does not lead, and perhaps others.
+    displaced: BTreeSet<TopicPartition>,
+    /// These two are on the clock of `sessions`.
+    rebalanced_ms: u64,
+    kept_up_ms: u64,
+}
+
+impl Controller {
+    /// Every broker that is not fenced gets a whole session.
+    pub fn new(config: ControllerConfig, image: &Image, now_ms: u64) -> Self {
+        let mut controller = Self {
+            config,
+            sessions: Sessions::new(config.session_timeout_ms, now_ms),
+            recoveries: BTreeMap::new(),
+            displaced: BTreeSet::new(),
+            rebalanced_ms: 0,
+            kept_up_ms: 0,
+        };
+        for broker in image.live_brokers() {
+            controller.sessions.renew(broker.id);
+        }
+        for topic in image.topics.values() {
+            for (state, partition) in topic.partitions.iter().zip(0..) {
+                controller.watch_leadership(TopicPartition { topic: topic.id, partition }, state);
+            }
+        }
+        controller
+    }
+
+    /// Shortens the session of a broker that is known to have been silent since `at_ms`.
+    pub fn last_heard(&mut self, broker: NodeId, at_ms: u64) {
+        self.sessions.backdate(broker, at_ms);
+    }
+
+    /// `image` holds the records of all earlier drafts. `fresh_id` names topics.
+    pub fn draft<'a>(
+        &'a mut self,
+        image: Image,
+        now_ms: u64,
+        fresh_id: &'a mut dyn FnMut() -> Id128,
+    ) -> Draft<'a> {
+        self.sessions.advance(now_ms);
+        Draft {
+            controller: self,
+            committed: image.clone(),
+            image,
+            sealed: Vec::new(),
+            notices: Vec::new(),
+            fresh_id,
+        }
+    }
+}
 
 pub struct Draft<'a> {
+    controller: &'a mut Controller,
+    committed: Image,
+    /// `committed` with the records decided so far.
     image: Image,
     sealed: Vec<u8>,
+    notices: Vec<Notice>,
     fresh_id: &'a mut dyn FnMut() -> Id128,
 }
 
-impl<'a> Draft<'a> {
-    /// `fresh_id` is the only source of chance: it names topics, and so picks their first broker.
-    pub fn new(image: Image, fresh_id: &'a mut dyn FnMut() -> Id128) -> Self {
-        Self { image, sealed: Vec::new(), fresh_id }
-    }
-
+impl Draft<'_> {
     pub fn decide(&mut self, command: Command) -> Outcome {
         match command {
             Command::RegisterBroker(registration) => Outcome::Registered(self.register(registration)),
+            Command::Heartbeat { broker, broker_epoch, applied_position, wants } => {
+                Outcome::Heartbeat(self.heartbeat(broker, broker_epoch, applied_position, wants))
+            }
+            Command::AlterIsr { broker, broker_epoch, changes } => {
+                Outcome::Done(self.alter_isr(broker, broker_epoch, changes))
+            }
+            Command::ReportLogs { broker, broker_epoch, logs } => {
+                Outcome::Done(self.report_logs(broker, broker_epoch, logs))
+            }
+            Command::ReplicasLost { broker, broker_epoch, partitions, at_start } => {
+                Outcome::Done(self.lose_replicas(broker, broker_epoch, partitions, at_start))
+            }
+            Command::ElectLeaders { election, partitions } => {
+                Outcome::Elections(self.elect_leaders(election, partitions))
+            }
+            Command::AlterReassignments { moves, allow_replication_factor_change } => {
+                Outcome::Reassignments(self.reassign_all(moves, allow_replication_factor_change))
+            }
+            Command::UnregisterBroker(broker) => Outcome::Done(self.unregister(broker)),
             Command::AllocateProducerIds { broker, incarnation } => {
                 Outcome::ProducerIds(self.allocate_producer_ids(broker, incarnation))
             }
@@ -60,6 +177,26 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// Decides what time alone brings about. Call it after the heartbeats that are waiting.
+    pub fn tick(&mut self) {
+        self.fence_the_silent();
+        let now_ms = self.controller.sessions.awake_ms();
+        if now_ms - self.controller.kept_up_ms >= UPKEEP_MS {
+            self.controller.kept_up_ms = now_ms;
+            self.finish_recoveries();
+            self.grow_internal_topics();
+        }
+        let interval_ms = self.controller.config.leader_imbalance_check_interval_ms;
+        if now_ms - self.controller.rebalanced_ms >= interval_ms && !self.return_leaderships() {
+            self.controller.rebalanced_ms = now_ms;
+        }
+    }
+
+    /// The first few, to be logged as warnings.
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        std::mem::take(&mut self.notices)
+    }
+
     pub fn size_bytes(&self) -> usize {
         self.sealed.len()
     }
@@ -67,6 +204,12 @@ impl<'a> Draft<'a> {
     /// The records decided, back to back in their envelopes. Empty if nothing changes.
     pub fn finish(self) -> Vec<u8> {
         self.sealed
+    }
+
+    fn note(&mut self, notice: Notice) {
+        if self.notices.len() < NOTICES_PER_DRAFT {
+            self.notices.push(notice);
+        }
     }
 
     fn emit(&mut self, record: impl Into<Record>) {

@@ -15,14 +15,21 @@ impl Cluster {
     fn new(brokers: NodeId) -> Self {
         let mut cluster = Self { image: Image::default(), random: fastrand::Rng::with_seed(1) };
         for id in 1..=brokers {
-            cluster.run(register(id, 1)).into_broker_epoch().unwrap();
+            let broker_epoch = cluster.run(register(id, 1)).into_broker_epoch().unwrap();
+            cluster.run(Command::Heartbeat {
+                broker: id,
+                broker_epoch,
+                applied_position: 0,
+                wants: Wants::Serving,
+            });
         }
         cluster
     }
 
     fn run(&mut self, command: Command) -> Outcome {
         let mut fresh_id = || Id128(self.random.u128(..).to_le_bytes());
-        let mut draft = Draft::new(self.image.clone(), &mut fresh_id);
+        let mut controller = Controller::new(ControllerConfig::default(), &Image::default(), 0);
+        let mut draft = controller.draft(self.image.clone(), 0, &mut fresh_id);
         let outcome = draft.decide(command);
         let foreseen = draft.image.clone();
         self.image.replay_sealed(&draft.finish()).unwrap();
@@ -75,6 +82,10 @@ fn register(id: NodeId, run: u8) -> Command {
         endpoints: Vec::new(),
         rack: None,
         directories: Vec::new(),
+        clean_epoch: None,
+        started_at_ms: 0,
+        max_feature_level: 1,
+        defaults: Default::default(),
     })
 }
 

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use millrace_wire::{ErrorCode, TopicId, TopicRef};
+use millrace_wire::{ErrorCode, TopicId, TopicPartition, TopicRef};
 
 use super::configs::check_topic_configs;
-use super::placement::{assigned, bad_assignment, spread};
+use super::placement::{bad_assignment, check_new, spread};
 use super::{
     Draft, Growth, Layout, MAX_ITEMS_PER_COMMAND, MAX_PARTITIONS, MAX_PARTITIONS_PER_COMMAND, NewTopic,
-    Refusal,
+    Refusal, policy,
 };
-use crate::metadata::records::{PartitionV1, PartitionsV1, TopicConfigsV1, TopicDeletedV1, TopicV1};
+use crate::metadata::records::{TopicConfigsV1, TopicDeletedV1, TopicGrowthV1, TopicV1};
 use crate::metadata::{NodeId, PartitionImage, TopicImage, validate_topic_name};
 
 /// Kafka keeps its metadata log under this name, and its tools treat it specially.
@@ -31,20 +31,14 @@ impl Draft<'_> {
         self.check_new_name(&name)?;
         check_topic_configs(&configs)?;
         let id = TopicId((self.fresh_id)());
-        let partitions = match layout {
-            Layout::Manual(assignments) => self.place_as_told(assignments)?,
-            Layout::Counts { replication_factor: count @ ..=0, .. } => {
-                let message =
-                    format!("The replication factor is {count}: give 1 or more, or -1 for the default.");
-                return Err(Refusal::new(ErrorCode::InvalidReplicationFactor, message));
-            }
-            Layout::Counts { partitions: count @ ..=0, .. } => {
-                let message =
-                    format!("The number of partitions is {count}: give 1 or more, or -1 for the default.");
-                return Err(Refusal::new(ErrorCode::InvalidPartitions, message));
-            }
+        let (partitions, grows_to) = match layout {
+            Layout::Manual(assignments) => (self.place_as_told(assignments)?, None),
             Layout::Counts { partitions, replication_factor } => {
-                spread(&self.image, id, 0..partitions as usize, replication_factor as usize)?
+                (self.place(partitions, replication_factor)?, None)
+            }
+            Layout::Growing { partitions, max_replicas } => {
+                let brokers = i16::try_from(self.image.brokers.len()).unwrap_or(i16::MAX);
+                (self.place(partitions, max_replicas.min(brokers))?, Some(max_replicas as u32))
             }
         };
         self.check_room(partitions.len())?;
@@ -52,7 +46,23 @@ impl Draft<'_> {
         if !configs.is_empty() {
             self.emit(TopicConfigsV1 { topic: id.0.0, configs: configs.into_iter().collect() });
         }
+        if let Some(replicas) = grows_to {
+            self.emit(TopicGrowthV1 { topic: id.0.0, replicas });
+        }
         Ok(self.add_partitions(id, 0, partitions))
+    }
+
+    fn place(&self, partitions: i32, replication_factor: i16) -> Result<Vec<Vec<NodeId>>, Refusal> {
+        let advice = "give 1 or more, or -1 for the default";
+        if replication_factor <= 0 {
+            let message = format!("The replication factor is {replication_factor}: {advice}.");
+            return Err(Refusal::new(ErrorCode::InvalidReplicationFactor, message));
+        }
+        if partitions <= 0 {
+            let message = format!("The number of partitions is {partitions}: {advice}.");
+            return Err(Refusal::new(ErrorCode::InvalidPartitions, message));
+        }
+        spread(&self.image, None, 0..partitions as usize, replication_factor as usize)
     }
 
     fn check_new_name(&self, name: &str) -> Result<(), Refusal> {
@@ -74,10 +84,7 @@ impl Draft<'_> {
         }
     }
 
-    fn place_as_told(
-        &self,
-        mut assignments: Vec<(i32, Vec<NodeId>)>,
-    ) -> Result<Vec<PartitionImage>, Refusal> {
+    fn place_as_told(&self, mut assignments: Vec<(i32, Vec<NodeId>)>) -> Result<Vec<Vec<NodeId>>, Refusal> {
         let Some((_, first)) = assignments.first() else {
             return Err(bad_assignment("it has no partitions"));
         };
@@ -88,7 +95,7 @@ impl Draft<'_> {
         }
         assignments
             .into_iter()
-            .map(|(_, replicas)| assigned(&self.image, replicas, replication_factor))
+            .map(|(_, replicas)| check_new(&self.image, &replicas, replication_factor).map(|()| replicas))
             .collect()
     }
 
@@ -113,9 +120,10 @@ impl Draft<'_> {
                 format!("Topic '{name}' already has {present} partition(s), so it can't grow to {count}.");
             return Err(Refusal::new(ErrorCode::InvalidPartitions, message));
         };
-        let replication_factor = topic.partitions.first().map_or(1, |partition| partition.replicas.len());
+        let model = topic.partitions[0].target();
+        let replication_factor = model.len();
         let partitions = match assignments {
-            None => spread(&self.image, topic.id, present..wanted, replication_factor)?,
+            None => spread(&self.image, Some(model[0]), present..wanted, replication_factor)?,
             Some(assignments) if assignments.len() != wanted - present => {
                 let (listed, added) = (assignments.len(), wanted - present);
                 return Err(bad_assignment(format!(
@@ -124,21 +132,21 @@ impl Draft<'_> {
             }
             Some(assignments) => assignments
                 .into_iter()
-                .map(|replicas| assigned(&self.image, replicas, replication_factor))
+                .map(|replicas| check_new(&self.image, &replicas, replication_factor).map(|()| replicas))
                 .collect::<Result<_, _>>()?,
         };
         self.check_room(partitions.len())?;
         Ok(self.add_partitions(topic.id, present, partitions))
     }
 
-    fn add_partitions(
-        &mut self,
-        topic: TopicId,
-        first: usize,
-        added: Vec<PartitionImage>,
-    ) -> Arc<TopicImage> {
-        let partitions = (first..).zip(added).map(|(index, added)| PartitionV1::new(index, added)).collect();
-        self.emit(PartitionsV1 { topic: topic.0.0, partitions });
+    fn add_partitions(&mut self, topic: TopicId, first: usize, added: Vec<Vec<NodeId>>) -> Arc<TopicImage> {
+        let start = |replicas: Vec<NodeId>| {
+            let isr: Vec<_> =
+                replicas.iter().copied().filter(|broker| self.image.is_active(*broker)).collect();
+            let min_isr = policy::min_isr(&self.image, &self.image.topics[&topic], &replicas);
+            PartitionImage { leader: isr[0], replicas, isr, min_isr, ..PartitionImage::default() }
+        };
+        self.record(topic, (first..).zip(added.into_iter().map(start)).collect());
         self.image.topics[&topic].clone()
     }
 
@@ -169,6 +177,21 @@ impl Draft<'_> {
         };
         self.emit(TopicDeletedV1 { id: topic.id.0.0 });
         Ok(topic)
+    }
+
+    pub(super) fn partition_named(
+        &self,
+        name: &str,
+        index: i32,
+    ) -> Result<(TopicPartition, &PartitionImage), Refusal> {
+        let id = TopicPartition { topic: self.topic_named(name)?.id, partition: index };
+        let state = self.image.partition(id).ok_or_else(|| {
+            Refusal::new(
+                ErrorCode::UnknownTopicOrPartition,
+                format!("Topic '{name}' has no partition {index}."),
+            )
+        })?;
+        Ok((id, state))
     }
 
     pub(super) fn topic_named(&self, name: &str) -> Decided {

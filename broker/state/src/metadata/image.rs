@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet, Vector};
-use millrace_wire::{Id128, TopicId};
+use millrace_wire::{Id128, TopicId, TopicPartition};
 
 pub type NodeId = i32;
 pub const NO_LEADER: NodeId = -1;
@@ -50,6 +50,15 @@ impl Image {
     pub fn is_live(&self, broker: NodeId) -> bool {
         self.brokers.get(&broker).is_some_and(|broker| !broker.fenced)
     }
+
+    /// Whether the broker may lead and be in an ISR: it is live, and not shutting down.
+    pub fn is_active(&self, broker: NodeId) -> bool {
+        self.brokers.get(&broker).is_some_and(|broker| !broker.fenced && !broker.shutting_down)
+    }
+
+    pub fn partition(&self, id: TopicPartition) -> Option<&PartitionImage> {
+        self.topics.get(&id.topic)?.partitions.get(usize::try_from(id.partition).ok()?)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,12 +81,30 @@ pub struct BrokerImage {
     pub id: NodeId,
     pub epoch: i64,
     pub fenced: bool,
+    /// It has not been unfenced since it registered.
+    pub starting: bool,
+    /// It has asked to stop. This lasts until it registers again.
+    pub shutting_down: bool,
     pub endpoints: Vec<Endpoint>,
     pub rack: Option<String>,
     pub directories: Vec<Directory>,
     /// Random for each run of the broker's process.
     pub incarnation: Id128,
     pub max_feature_level: u16,
+    pub defaults: BrokerDefaults,
+}
+
+/// The settings in a broker's file that the controller acts on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BrokerDefaults {
+    pub min_insync_replicas: u32,
+    pub unclean_leader_election: bool,
+}
+
+impl Default for BrokerDefaults {
+    fn default() -> Self {
+        Self { min_insync_replicas: 1, unclean_leader_election: false }
+    }
 }
 
 impl BrokerImage {
@@ -93,16 +120,42 @@ pub struct TopicImage {
     pub partitions: Vec<PartitionImage>,
     /// Only the settings made on this topic.
     pub configs: BTreeMap<String, String>,
+    /// Partitions gain replicas as brokers join, until they have this many. Zero for most topics.
+    pub grows_to: usize,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct PartitionImage {
     pub leader: NodeId,
     pub leader_epoch: i32,
     pub partition_epoch: i32,
+    /// The first is the preferred leader. During a reassignment: its target, and then `removing`.
     pub replicas: Vec<NodeId>,
     pub isr: Vec<NodeId>,
     /// Out of the ISR, but known to hold every committed record.
     pub eligible: Vec<NodeId>,
+    /// Would be eligible, but restarted uncleanly and may have lost a tail.
     pub last_known_eligible: Vec<NodeId>,
+    /// The `min.insync.replicas` in force, capped by the number of replicas.
+    pub min_isr: usize,
+    pub adding: Vec<NodeId>,
+    pub removing: Vec<NodeId>,
+    /// The replicas before the reassignment in progress. Empty if there is none.
+    pub original: Vec<NodeId>,
+}
+
+impl PartitionImage {
+    pub fn is_reassigning(&self) -> bool {
+        !self.original.is_empty()
+    }
+
+    /// The replicas once the reassignment in progress, if any, has completed.
+    pub fn target(&self) -> &[NodeId] {
+        &self.replicas[..self.replicas.len().saturating_sub(self.removing.len())]
+    }
+
+    /// Whether the replica holds every committed record, unless its disk has lost some.
+    pub fn is_keeper(&self, broker: NodeId) -> bool {
+        [&self.isr, &self.eligible, &self.last_known_eligible].iter().any(|set| set.contains(&broker))
+    }
 }

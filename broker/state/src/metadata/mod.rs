@@ -8,7 +8,9 @@ pub mod records;
 mod replay;
 pub mod stored;
 
-pub use image::{BrokerImage, Directory, Endpoint, Image, NO_LEADER, NodeId, PartitionImage, TopicImage};
+pub use image::{
+    BrokerDefaults, BrokerImage, Directory, Endpoint, Image, NO_LEADER, NodeId, PartitionImage, TopicImage,
+};
 pub use names::{CONSUMER_OFFSETS_TOPIC, TRANSACTION_STATE_TOPIC, is_internal_topic, validate_topic_name};
 pub use records::Record;
 pub use replay::{DELETIONS_REMEMBERED, FEATURE_LEVEL, ReplayError};

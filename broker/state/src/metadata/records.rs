@@ -4,7 +4,7 @@ use millrace_wire::{Id128, envelope};
 use rkyv::{Archive, Deserialize, Serialize};
 
 use super::stored::{DecodeError, Stored};
-use super::{BrokerImage, Directory, Endpoint, PartitionImage};
+use super::{BrokerDefaults, BrokerImage, Directory, Endpoint, PartitionImage};
 
 macro_rules! records {
     ($($variant:ident($layout:ty) = $tag:expr,)*) => {
@@ -58,6 +58,8 @@ records! {
     TopicConfigs(TopicConfigsV1) = (127, 1),
     BrokerConfigs(BrokerConfigsV1) = (128, 1),
     ProducerIds(ProducerIdsV1) = (129, 1),
+    BrokerRemoved(BrokerRemovedV1) = (130, 1),
+    TopicGrowth(TopicGrowthV1) = (131, 1),
 }
 
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq)]
@@ -80,6 +82,13 @@ pub struct BrokerV1 {
     pub endpoints: Vec<EndpointV1>,
     pub rack: Option<String>,
     pub directories: Vec<DirectoryV1>,
+    pub min_insync_replicas: u32,
+    pub unclean_leader_election: bool,
+}
+
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct BrokerRemovedV1 {
+    pub id: i32,
 }
 
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq)]
@@ -95,11 +104,13 @@ pub struct DirectoryV1 {
     pub path: String,
 }
 
+/// Also ends the broker's start.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq)]
 pub struct FencingV1 {
     pub broker: i32,
     pub broker_epoch: i64,
     pub fenced: bool,
+    pub shutting_down: bool,
 }
 
 /// A new topic. Its partitions follow in the same log entry.
@@ -126,6 +137,17 @@ pub struct PartitionV1 {
     pub isr: Vec<i32>,
     pub eligible: Vec<i32>,
     pub last_known_eligible: Vec<i32>,
+    pub min_isr: u32,
+    pub adding: Vec<i32>,
+    pub removing: Vec<i32>,
+    pub original: Vec<i32>,
+}
+
+/// The topic's partitions gain replicas as brokers join, until they have this many.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct TopicGrowthV1 {
+    pub topic: [u8; 16],
+    pub replicas: u32,
 }
 
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq)]
@@ -174,6 +196,8 @@ impl From<BrokerImage> for BrokerV1 {
             id: broker.id,
             epoch: broker.epoch,
             incarnation: broker.incarnation.0,
+            min_insync_replicas: broker.defaults.min_insync_replicas,
+            unclean_leader_election: broker.defaults.unclean_leader_election,
             max_feature_level: broker.max_feature_level,
             endpoints: broker.endpoints.into_iter().map(Into::into).collect(),
             rack: broker.rack,
@@ -189,6 +213,12 @@ impl From<BrokerV1> for BrokerImage {
             id: broker.id,
             epoch: broker.epoch,
             fenced: true,
+            starting: true,
+            shutting_down: false,
+            defaults: BrokerDefaults {
+                min_insync_replicas: broker.min_insync_replicas,
+                unclean_leader_election: broker.unclean_leader_election,
+            },
             incarnation: Id128(broker.incarnation),
             max_feature_level: broker.max_feature_level,
             endpoints: broker.endpoints.into_iter().map(Into::into).collect(),
@@ -202,6 +232,7 @@ impl PartitionV1 {
     pub fn new(index: usize, partition: PartitionImage) -> Self {
         Self {
             index: index as u32,
+            min_isr: partition.min_isr as u32,
             leader: partition.leader,
             leader_epoch: partition.leader_epoch,
             partition_epoch: partition.partition_epoch,
@@ -209,6 +240,9 @@ impl PartitionV1 {
             isr: partition.isr,
             eligible: partition.eligible,
             last_known_eligible: partition.last_known_eligible,
+            adding: partition.adding,
+            removing: partition.removing,
+            original: partition.original,
         }
     }
 }
@@ -216,6 +250,7 @@ impl PartitionV1 {
 impl From<PartitionV1> for PartitionImage {
     fn from(partition: PartitionV1) -> Self {
         Self {
+            min_isr: partition.min_isr as usize,
             leader: partition.leader,
             leader_epoch: partition.leader_epoch,
             partition_epoch: partition.partition_epoch,
@@ -223,6 +258,9 @@ impl From<PartitionV1> for PartitionImage {
             isr: partition.isr,
             eligible: partition.eligible,
             last_known_eligible: partition.last_known_eligible,
+            adding: partition.adding,
+            removing: partition.removing,
+            original: partition.original,
         }
     }
 }

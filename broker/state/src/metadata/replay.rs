@@ -9,7 +9,7 @@ use millrace_wire::{Id128, TopicId};
 use super::names::undotted;
 use super::records::{
     BrokerConfigsV1, BrokerV1, ClusterV1, FeatureLevelV1, FencingV1, PartitionV1, PartitionsV1,
-    ProducerIdsV1, Record, TopicConfigsV1, TopicDeletedV1, TopicV1,
+    ProducerIdsV1, Record, TopicConfigsV1, TopicDeletedV1, TopicGrowthV1, TopicV1,
 };
 use super::stored::DecodeError;
 use super::{Image, NodeId, TopicImage};
@@ -45,10 +45,16 @@ impl Image {
             }
             Record::FeatureLevel(FeatureLevelV1 { level }) => self.feature_level = level,
             Record::Broker(broker) => drop(self.brokers.insert(broker.id, Arc::new(broker.into()))),
-            Record::Fencing(FencingV1 { broker: id, broker_epoch, fenced }) => {
+            Record::Fencing(FencingV1 { broker: id, broker_epoch, fenced, shutting_down }) => {
                 let broker = self.brokers.get_mut(&id).filter(|broker| broker.epoch == broker_epoch);
-                Arc::make_mut(broker.ok_or(ReplayError::UnknownBroker(id, broker_epoch))?).fenced = fenced;
+                let broker = Arc::make_mut(broker.ok_or(ReplayError::UnknownBroker(id, broker_epoch))?);
+                (broker.fenced, broker.starting, broker.shutting_down) = (fenced, false, shutting_down);
             }
+            Record::BrokerRemoved(broker) => {
+                self.brokers.remove(&broker.id);
+                self.broker_configs.remove(&Some(broker.id));
+            }
+            Record::TopicGrowth(growth) => self.topic_mut(growth.topic)?.grows_to = growth.replicas as usize,
             Record::Topic(topic) => self.add_topic(topic)?,
             Record::Partitions(partitions) => self.set_partitions(partitions)?,
             Record::TopicDeleted(topic) => self.delete_topic(TopicId(Id128(topic.id))),
@@ -86,7 +92,10 @@ impl Image {
         put(ProducerIdsV1 { broker: -1, broker_epoch: -1, next: self.next_producer_id }.into());
         for broker in self.brokers.values() {
             put(BrokerV1::from((**broker).clone()).into());
-            put(FencingV1 { broker: broker.id, broker_epoch: broker.epoch, fenced: broker.fenced }.into());
+            if !broker.starting {
+                let (fenced, shutting_down) = (broker.fenced, broker.shutting_down);
+                put(FencingV1 { broker: broker.id, broker_epoch: broker.epoch, fenced, shutting_down }.into());
+            }
         }
         for (broker, configs) in &self.broker_configs {
             put(BrokerConfigsV1 { broker: *broker, configs: pairs(configs) }.into());
@@ -99,6 +108,9 @@ impl Image {
             put(TopicV1 { id, name: topic.name.to_string() }.into());
             if !topic.configs.is_empty() {
                 put(TopicConfigsV1 { topic: id, configs: pairs(&topic.configs) }.into());
+            }
+            if topic.grows_to > 0 {
+                put(TopicGrowthV1 { topic: id, replicas: topic.grows_to as u32 }.into());
             }
             let partitions = topic.partitions.iter().cloned().enumerate();
             let partitions =
@@ -122,8 +134,8 @@ impl Image {
         }
         let name: Arc<str> = name.into();
         self.topic_ids.insert(name.clone(), id);
-        self.topics
-            .insert(id, Arc::new(TopicImage { id, name, partitions: Vec::new(), configs: BTreeMap::new() }));
+        let topic = TopicImage { id, name, partitions: Vec::new(), configs: BTreeMap::new(), grows_to: 0 };
+        self.topics.insert(id, Arc::new(topic));
         Ok(())
     }
 

@@ -24,7 +24,7 @@ fn a_restart_keeps_the_ids_and_raises_the_leader_epoch() {
     let id = broker.client().create_topic("cities", 1, &[]).id;
     let cluster_id = |broker: &Broker| broker.client().call(&DescribeClusterRequest::default(), 0).cluster_id;
     let first_cluster_id = cluster_id(&broker);
-    for (epoch, end) in [(1, Broker::stop as fn(&mut Broker)), (2, Broker::kill)] {
+    for (epoch, end) in [(2, Broker::stop as fn(&mut Broker)), (4, Broker::kill)] {
         end(&mut broker);
         broker.restart();
         let topic = all_topics(&mut broker.client()).remove(0);

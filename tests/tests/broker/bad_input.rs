@@ -1,6 +1,6 @@
 //! Malformed, oversized, truncated and slow requests, and bombs, cost only their own connection.
 //!
-//! The brokers here have 2 GiB of address space, so that a reservation from a false length ends them.
+//! The brokers here have 512 MiB of address space, so that a reservation from a false length ends them.
 
 use std::io::{Read, Write};
 use std::net::Shutdown;
@@ -18,7 +18,7 @@ use millrace_wire::batch::Compression;
 use crate::produce::{compressed, with_payload};
 
 fn confined() -> Setup {
-    Broker::setup().ulimit("-v 2097152")
+    Broker::setup().ulimit("-v 524288")
 }
 
 fn request(key: i16, version: i16, body: &[u8]) -> Vec<u8> {

@@ -1,9 +1,10 @@
 //! The real file system, for the log: writes go through the shard's ring.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
+use std::sync::Once;
 
 use bytes::Bytes;
 use io_uring::{opcode, types::Fd};
@@ -21,9 +22,29 @@ pub struct RingDisk;
 
 /// All that a write in flight points to.
 struct Write {
-    _file: File,
-    _parts: Vec<Bytes>,
+    file: File,
+    parts: Vec<Bytes>,
     vectors: Vec<libc::iovec>,
+}
+
+impl Write {
+    /// The kernel cancels a write for which it cannot start a worker.
+    async fn without_worker(self, position: u64) -> io::Result<usize> {
+        static WARNED: Once = Once::new();
+        WARNED.call_once(|| {
+            tracing::warn!(
+                "the kernel cannot start a thread for io_uring, so writes are slower. Raise `ulimit -u`, \
+                 systemd's TasksMax or the container's limit on processes"
+            );
+        });
+        let Self { file, parts, .. } = self;
+        off_shard(move || {
+            let slices: Vec<_> =
+                parts.iter().take(MAX_PARTS_PER_WRITE).map(|part| IoSlice::new(part)).collect();
+            Ok(rustix::io::pwritev(&file, &slices, position)?)
+        })
+        .await
+    }
 }
 
 async fn with_path<T: Send + 'static>(path: &Path, work: impl FnOnce(&Path) -> T + Send + 'static) -> T {
@@ -87,13 +108,18 @@ impl Disk for RingDisk {
         let vector =
             |part: &Bytes| libc::iovec { iov_base: part.as_ptr().cast_mut().cast(), iov_len: part.len() };
         let vectors = parts.iter().take(MAX_PARTS_PER_WRITE).map(vector).collect();
-        let write = Box::new(Write { _file: file.clone(), _parts: parts, vectors });
+        let write = Box::new(Write { file: file.clone(), parts, vectors });
         let fd = Fd(file.as_fd().as_raw_fd());
         let entry =
             opcode::Writev::new(fd, write.vectors.as_ptr(), write.vectors.len() as u32).offset(position);
         // SAFETY: `write` owns the descriptor, the vectors and the bytes that they point to.
-        let (written, _) = unsafe { current().ring.run(entry.build(), write) }.await;
-        Ok(written? as usize)
+        let (written, write) = unsafe { current().ring.run(entry.build(), write) }.await;
+        match written {
+            Err(error) if error.raw_os_error() == Some(libc::ECANCELED) => {
+                write.without_worker(position).await
+            }
+            written => Ok(written? as usize),
+        }
     }
 
     async fn sync(&self, file: &File) -> io::Result<()> {

@@ -5,6 +5,7 @@ use std::fs;
 use millrace_tests::records::{batch, values};
 use millrace_tests::requests::{self, FETCH_VERSION};
 use millrace_tests::{Broker, Exit, Setup, Signal};
+use rustix::process::{Gid, Pid, Resource, Rlimit, Uid, prlimit};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 use crate::fetch::{A_WHILE, long_poll};
@@ -136,4 +137,25 @@ fn many_shards_run_unprivileged_in_8_mib_of_locked_memory() {
         assert_eq!(client.read_all(&topic, partition)[0].value.as_deref(), Some(&[7; 100_000][..]));
     }
     broker.stop();
+}
+
+#[test]
+fn writes_go_on_when_no_more_threads_can_start() {
+    let broker = unprivileged().set("num.shards", 4).start();
+    let pid = Pid::from_raw(broker.pid() as i32);
+    // Root in a container may not change another user's limits, so one thread becomes that user.
+    let as_owner = std::thread::spawn(move || {
+        if rustix::process::geteuid().is_root() {
+            rustix::thread::set_thread_gid(Gid::from_raw(NOBODY))?;
+            rustix::thread::set_thread_uid(Uid::from_raw(NOBODY))?;
+        }
+        prlimit(pid, Resource::Nproc, Rlimit { current: Some(1), maximum: Some(1) })
+    });
+    as_owner.join().unwrap().unwrap();
+    let mut client = broker.client();
+    let topic = client.create_topic("t", 4, &[]);
+    for partition in 0..4 {
+        client.append(&topic, partition, batch(&["kept"]));
+        assert_eq!(values(&client.read_all(&topic, partition)), ["kept"]);
+    }
 }

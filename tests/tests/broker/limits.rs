@@ -6,7 +6,7 @@ use std::time::Duration;
 use kafka_protocol::messages::{ApiVersionsRequest, MetadataRequest};
 use millrace_tests::records::{batch, decode, values};
 use millrace_tests::requests::{self, FETCH_VERSION, PRODUCE_VERSION};
-use millrace_tests::{Broker, Client, ErrorCode, Topic, wait_until};
+use millrace_tests::{Broker, Client, ErrorCode, Topic, configs, wait_until};
 
 /// Fetches until each partition has given its records, as one response need not serve all.
 fn first_values(client: &mut Client, topic: &Topic, partitions: i32) -> Vec<Vec<String>> {
@@ -148,5 +148,36 @@ fn a_client_that_stops_reading_is_held_back() {
     for client in &mut stuck {
         let sizes: Vec<_> = (0..20).map(|_| client.read_frame().unwrap().len()).collect();
         assert!(sizes.iter().all(|&size| size > 1000), "{sizes:?}");
+    }
+}
+
+#[test]
+fn large_replies_that_nobody_reads_are_given_up_oldest_first() {
+    let broker = Broker::setup().set("num.shards", 1).set("socket.send.buffer.bytes", 4096).start();
+    // Each refusal repeats its name, which makes a reply of 8 MB.
+    let mut request = configs::describe((99, &"x".repeat(32_000)));
+    request.resources = vec![request.resources[0].clone(); 250];
+    let ask = |_| {
+        let mut client = broker.client();
+        let sent = client.send(&request, 4);
+        client.stream().peek(&mut [0]).unwrap();
+        (client, sent)
+    };
+    let stalled: Vec<_> = (0..40).map(ask).collect();
+    assert!(broker.peak_resident_bytes() < 256 << 20);
+    let answered: Vec<_> =
+        stalled.into_iter().map(|(mut client, sent)| client.try_receive(sent).is_ok()).collect();
+    assert_eq!(answered, [&[false; 32][..], &[true; 8]].concat());
+    broker.wait_for_log("left a large reply unread");
+}
+
+#[test]
+fn made_up_partitions_get_no_fetch_session() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    let topic = client.create_topic("t", 1, &[]);
+    for (partitions, is_kept) in [(1_000, true), (2_000, false)] {
+        let request = requests::fetch(&topic, (0..partitions).map(|index| (index, 0))).with_session_epoch(0);
+        assert_eq!(client.call(&request, FETCH_VERSION).session_id != 0, is_kept);
     }
 }

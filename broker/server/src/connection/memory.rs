@@ -7,6 +7,7 @@ use std::rc::Rc;
 use bytes::BytesMut;
 use millrace_runtime::Budget;
 
+use super::unsent::Unsent;
 use crate::node::Node;
 
 /// A frame up to this size needs no reservation until all of it has arrived.
@@ -33,6 +34,7 @@ pub struct RequestMemory {
     pooled_bytes: Cell<usize>,
     /// The unused rest of a buffer. Idle connections hold none: they borrow this to read.
     scratch: Cell<BytesMut>,
+    pub(super) unsent: Unsent,
 }
 
 impl RequestMemory {
@@ -46,6 +48,7 @@ impl RequestMemory {
             pools: RefCell::default(),
             pooled_bytes: Cell::new(0),
             scratch: Cell::default(),
+            unsent: Unsent::default(),
         }
     }
 

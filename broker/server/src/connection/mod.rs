@@ -6,6 +6,7 @@
 mod frames;
 mod memory;
 mod replies;
+mod unsent;
 
 use std::io::{self, IoSlice};
 use std::net::{SocketAddr, TcpStream};
@@ -106,7 +107,8 @@ impl Connection<'_> {
             self.replies.all_sent().await;
             closing
         };
-        futures_lite::future::or(self.replies.send_all(&self.socket, self.patience), reading).await
+        let sending = self.replies.send_all(&self.socket, &self.shard.memory.unsent, self.patience);
+        futures_lite::future::or(sending, reading).await
     }
 
     async fn handle(&self, mut frame: Frame, sessions: &mut fetch::Sessions) -> Result<(), Closing> {
@@ -127,8 +129,9 @@ impl Connection<'_> {
                 drop((head, frame));
                 self.replies.all_sent().await;
                 let response = fetch::handle(self.shard, sessions, request, version, &self.socket).await;
+                let bytes = response.framing_bytes();
                 let sending = response.send(correlation_id, version, &self.socket);
-                Ok(timeout(self.patience, sending).await.ok_or_else(Closing::not_reading)??)
+                self.shard.memory.unsent.deliver(bytes, self.patience, sending).await
             }
             _ => Box::pin(self.other(head, frame)).await,
         }
@@ -177,8 +180,6 @@ impl Connection<'_> {
 
     async fn send(&self, reply: Bytes) -> Result<(), Closing> {
         let parts = &mut [IoSlice::new(&reply)];
-        Ok(timeout(self.patience, self.socket.send(parts, false))
-            .await
-            .ok_or_else(Closing::not_reading)??)
+        self.shard.memory.unsent.deliver(reply.len(), self.patience, self.socket.send(parts, false)).await
     }
 }

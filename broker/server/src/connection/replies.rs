@@ -7,9 +7,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use millrace_runtime::{Signal, Socket, timeout};
+use millrace_runtime::{Signal, Socket};
 
 use super::Closing;
+use super::unsent::Unsent;
 
 /// A client that does not read is held back once its unsent replies weigh this much. A reply weighs its
 /// partitions, and `REQUEST_WEIGHT` more.
@@ -64,7 +65,7 @@ impl Replies {
     }
 
     /// Sends replies as they become due, until the connection has to close.
-    pub async fn send_all(&self, socket: &Socket, patience: Duration) -> Closing {
+    pub async fn send_all(&self, socket: &Socket, unsent: &Unsent, patience: Duration) -> Closing {
         let mut due = Vec::new();
         loop {
             self.completed.until(|| matches!(self.queue.borrow().front(), Some((Some(_), _)))).await;
@@ -83,10 +84,8 @@ impl Replies {
                 }
             }
             let mut parts: Vec<_> = due.iter().map(|bytes| IoSlice::new(bytes)).collect();
-            let failure = match timeout(patience, socket.send(&mut parts, false)).await {
-                Some(sent) => sent.err().map(Closing::from),
-                None => Some(Closing::not_reading()),
-            };
+            let bytes = due.iter().map(Bytes::len).sum();
+            let failure = unsent.deliver(bytes, patience, socket.send(&mut parts, false)).await.err();
             if let Some(closing) = closing.or(failure) {
                 return closing;
             }

@@ -38,7 +38,7 @@ pub async fn handle(
     version: i16,
     socket: &Socket,
 ) -> Response {
-    let mut session = match sessions.open(&shard.node, &request, version >= FIRST_VERSION_WITH_TOPIC_IDS) {
+    let mut session = match sessions.open(shard, &request, version >= FIRST_VERSION_WITH_TOPIC_IDS) {
         Ok(session) => session,
         Err(code) => return Response { error: Some(code), ..Response::default() },
     };

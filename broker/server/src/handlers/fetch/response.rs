@@ -20,6 +20,12 @@ pub struct Response {
 }
 
 impl Response {
+    /// About the size of all but the records.
+    pub fn framing_bytes(&self) -> usize {
+        const ENTRY_BYTES: usize = 48;
+        self.topics.iter().map(|topic| (1 + topic.partitions.len()) * ENTRY_BYTES).sum()
+    }
+
     pub async fn send(self, correlation_id: i32, version: i16, socket: &Socket) -> io::Result<()> {
         let framing = encode_response(correlation_id, version, self.error, self.session_id, &self.topics);
         drop(self.topics);

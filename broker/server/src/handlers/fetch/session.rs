@@ -11,10 +11,13 @@ use millrace_wire::{ErrorCode, TopicRef};
 use slab::Slab;
 
 use crate::node::Node;
+use crate::shard::Shard;
 use crate::watch::Watch;
 
 const SESSIONS_PER_CONNECTION: usize = 4;
 const PARTITIONS_PER_SESSION: usize = 100_000;
+/// A client may still name deleted partitions, but made-up ones must not fill the memory.
+const UNKNOWN_PARTITIONS_PER_SESSION: usize = 1_000;
 const FIRST_EPOCH: i32 = 0;
 const FINAL_EPOCH: i32 = -1;
 
@@ -94,13 +97,19 @@ pub struct Sessions(Vec<Session>);
 
 impl Sessions {
     /// Takes out the request's session, or a new one, updated by the request.
-    pub fn open(&mut self, node: &Arc<Node>, request: &Request, by_id: bool) -> Result<Session, ErrorCode> {
+    pub fn open(&mut self, shard: &Shard, request: &Request, by_id: bool) -> Result<Session, ErrorCode> {
+        let node = &shard.node;
+        let most =
+            PARTITIONS_PER_SESSION.min(shard.view().image.partition_count + UNKNOWN_PARTITIONS_PER_SESSION);
         let known = self.0.iter().position(|session| session.id == request.session_id);
         if matches!(request.session_epoch, FIRST_EPOCH | FINAL_EPOCH) {
             drop(known.map(|index| self.0.remove(index)));
             let mut session = Session::default();
             session.update(request);
-            if request.session_epoch == FIRST_EPOCH && !session.entries.is_empty() && admit(node) {
+            if request.session_epoch == FIRST_EPOCH
+                && (1..=most).contains(&session.entries.len())
+                && admit(node)
+            {
                 session.counted_in = Some(node.clone());
                 (session.id, session.next_epoch, session.by_id) = (fastrand::i32(1..), 1, by_id);
             }
@@ -119,7 +128,7 @@ impl Sessions {
         session.next_epoch = session.next_epoch.checked_add(1).unwrap_or(1);
         match session.entries.len() {
             0 => session.id = 0,
-            1..=PARTITIONS_PER_SESSION => {}
+            count if count <= most => {}
             _ => return Err(ErrorCode::FetchSessionIdNotFound),
         }
         Ok(session)

@@ -32,5 +32,5 @@ pub use file::File;
 pub use mailbox::Mailbox;
 pub use signal::Signal;
 pub use socket::{Listener, Socket};
-pub use timer::{now_ms, sleep, sleep_until, timeout, timeout_at};
+pub use timer::{now_ms, sleep, sleep_until, steady_ms, timeout, timeout_at};
 pub use unavailable::StartError;

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use bytes::BytesMut;
 use rustix::io::Errno;
-use rustix::net::{SendAncillaryBuffer, SendFlags};
+use rustix::net::{AddressFamily, SendAncillaryBuffer, SendFlags, SocketFlags, SocketType};
 
 use crate::executor::{current, pause};
 use crate::file::File;
@@ -93,6 +93,18 @@ impl Socket {
         stream.set_nonblocking(true)?;
         stream.set_nodelay(true)?;
         Ok(Self { watch: Watch::new(stream.as_raw_fd(), libc::POLLIN | libc::POLLRDHUP), stream })
+    }
+
+    pub async fn connect(address: SocketAddr) -> io::Result<Self> {
+        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+        let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None)?;
+        match rustix::net::connect(&socket, &address) {
+            Err(Errno::INPROGRESS) => Watch::new(socket.as_raw_fd(), libc::POLLOUT).any_of(!0).await,
+            other => other?,
+        }
+        rustix::net::sockopt::socket_error(&socket)??;
+        Self::new(socket.into())
     }
 
     pub async fn readable(&self) {

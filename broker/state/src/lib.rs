@@ -6,4 +6,5 @@ pub mod controller;
 pub mod group;
 pub mod metadata;
 pub mod safety;
+pub mod replica;
 pub mod settings;

@@ -14,6 +14,10 @@ const DIVERGING_EPOCH_TAG: u8 = 0;
 pub struct Request {
     /// Negative for a consumer.
     pub replica_id: i32,
+    /// A follower's broker epoch, or -1.
+    pub replica_epoch: i64,
+    /// A consumer's, or empty.
+    pub rack: String,
     pub max_wait_ms: i32,
     pub min_bytes: i32,
     pub max_bytes: i32,
@@ -37,6 +41,8 @@ pub struct Partition {
     pub current_leader_epoch: i32,
     pub fetch_offset: i64,
     pub last_fetched_epoch: i32,
+    /// A follower's, or -1.
+    pub log_start_offset: i64,
     pub max_bytes: i32,
 }
 
@@ -57,6 +63,8 @@ pub struct PartitionResponse {
     pub aborted: Option<Vec<(i64, i64)>>,
     /// The last epoch that the fetcher's log shares with the leader's, and its end offset.
     pub diverging_epoch: Option<(i32, i64)>,
+    /// The broker that the consumer should fetch from instead.
+    pub preferred_replica: Option<i32>,
     pub records_bytes: u32,
 }
 
@@ -70,6 +78,7 @@ impl PartitionResponse {
             log_start_offset: -1,
             aborted: None,
             diverging_epoch: None,
+            preferred_replica: None,
             records_bytes: 0,
         }
     }
@@ -103,6 +112,8 @@ pub fn decode_request(body: &[u8], version: i16) -> Result<Request, WireError> {
     let mut reader = Reader::request(body, version >= FIRST_FLEXIBLE_VERSION);
     let mut request = Request {
         replica_id: if version <= 14 { reader.i32()? } else { -1 },
+        replica_epoch: -1,
+        rack: String::new(),
         max_wait_ms: reader.i32()?,
         min_bytes: reader.i32()?,
         max_bytes: reader.i32()?,
@@ -129,11 +140,11 @@ pub fn decode_request(body: &[u8], version: i16) -> Result<Request, WireError> {
         })?;
     }
     if version >= 11 {
-        reader.raw_string()?; // The consumer's rack.
+        request.rack = String::from_utf8_lossy(reader.raw_string()?.unwrap_or_default()).into_owned();
     }
     reader.tags(|tag, mut field| {
         if tag == u32::from(REPLICA_STATE_TAG) && version >= 15 {
-            request.replica_id = field.i32()?;
+            (request.replica_id, request.replica_epoch) = (field.i32()?, field.i64()?);
         }
         Ok(())
     })?;
@@ -145,12 +156,10 @@ fn read_partition(reader: &mut Reader<'_>, version: i16) -> Result<Partition, Wi
     let current_leader_epoch = if version >= 9 { reader.i32()? } else { -1 };
     let fetch_offset = reader.i64()?;
     let last_fetched_epoch = if version >= 12 { reader.i32()? } else { -1 };
-    if version >= 5 {
-        reader.i64()?; // A follower's log start offset.
-    }
+    let log_start_offset = if version >= 5 { reader.i64()? } else { -1 };
     let max_bytes = reader.i32()?;
     reader.skip_tags()?;
-    Ok(Partition { index, current_leader_epoch, fetch_offset, last_fetched_epoch, max_bytes })
+    Ok(Partition { index, current_leader_epoch, fetch_offset, last_fetched_epoch, log_start_offset, max_bytes })
 }
 
 pub fn encode_request(head: &RequestHead, request: &Request) -> Bytes {
@@ -188,10 +197,10 @@ pub fn encode_request(head: &RequestHead, request: &Request) -> Bytes {
         }
     }
     if version >= 11 {
-        writer.string(Some("")); // No rack.
+        writer.string(Some(&request.rack));
     }
     if version >= 15 && request.replica_id != -1 {
-        writer.tagged_pair(REPLICA_STATE_TAG, (request.replica_id, -1));
+        writer.tagged_pair(REPLICA_STATE_TAG, (request.replica_id, request.replica_epoch));
     } else {
         writer.no_tags();
     }
@@ -208,7 +217,7 @@ fn write_partition(writer: &mut Writer, partition: &Partition, version: i16) {
         writer.i32(partition.last_fetched_epoch);
     }
     if version >= 5 {
-        writer.i64(-1); // No log start offset.
+        writer.i64(partition.log_start_offset);
     }
     writer.i32(partition.max_bytes);
     writer.no_tags();
@@ -271,7 +280,7 @@ fn write_up_to_records(writer: &mut Writer, partition: &PartitionResponse, versi
         }
     }
     if version >= 11 {
-        writer.i32(-1); // No preferred read replica.
+        writer.i32(partition.preferred_replica.unwrap_or(-1));
     }
     // Never null, which some clients can't read.
     writer.length(partition.records_bytes as usize);
@@ -313,10 +322,11 @@ fn read_partition_response<'a>(
             Ok(aborted)
         })?,
         diverging_epoch: None,
+        preferred_replica: None,
         records_bytes: 0,
     };
     if version >= 11 {
-        reader.i32()?; // The preferred read replica, named only to consumers that give a rack.
+        partition.preferred_replica = Some(reader.i32()?).filter(|&broker| broker >= 0);
     }
     let records = reader.bytes()?.unwrap_or_default();
     partition.records_bytes = records.len() as u32;

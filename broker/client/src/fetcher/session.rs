@@ -60,6 +60,7 @@ impl Session {
                 current_leader_epoch: slot.leader_epoch,
                 fetch_offset: slot.fetch_offset,
                 last_fetched_epoch: -1,
+                log_start_offset: -1,
                 max_bytes: config.max_partition_bytes,
             };
             let topic = slot.topic_ref(by_id);
@@ -70,6 +71,8 @@ impl Session {
         }
         fetch::Request {
             replica_id: -1,
+            replica_epoch: -1,
+            rack: String::new(),
             max_wait_ms: config.max_wait.as_millis() as i32,
             min_bytes: config.min_bytes,
             max_bytes: config.max_bytes,

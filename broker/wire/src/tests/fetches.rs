@@ -10,21 +10,22 @@ use crate::fetch::*;
 use crate::frame::{self, RequestHead};
 
 fn any_request(version: i16) -> impl Strategy<Value = Request> {
-    let partition = any::<(i32, i32, i64, i32, i32)>().prop_map(
-        move |(index, current, fetch_offset, last, max_bytes)| Partition {
+    let partition = any::<(i32, i32, i64, i32, i64, i32)>().prop_map(
+        move |(index, current, fetch_offset, last, start, max_bytes)| Partition {
             index,
             current_leader_epoch: if version >= 9 { current } else { -1 },
             fetch_offset,
             last_fetched_epoch: if version >= 12 { last } else { -1 },
+            log_start_offset: if version >= 5 { start } else { -1 },
             max_bytes,
         },
     );
     let topic = (any_topic(version), vec(partition, 0..4))
         .prop_map(|(topic, partitions)| Topic { topic, partitions });
     let forgotten = vec((any_topic(version), vec(any::<i32>(), 0..3)), 0..3);
-    (-1..2, any::<(i32, i32, i32, bool, i32, i32)>(), vec(topic, 0..3), forgotten).prop_map(
+    ((-1..2, any::<i64>(), "[a-z]{0,3}"), any::<(i32, i32, i32, bool, i32, i32)>(), vec(topic, 0..3), forgotten).prop_map(
         move |(
-            replica_id,
+            (replica_id, replica_epoch, rack),
             (max_wait_ms, min_bytes, max_bytes, read_committed, id, epoch),
             topics,
             forgotten,
@@ -33,6 +34,8 @@ fn any_request(version: i16) -> impl Strategy<Value = Request> {
                 if version >= 7 { (id, epoch, forgotten) } else { (0, -1, Vec::new()) };
             Request {
                 replica_id,
+                replica_epoch: if version >= 15 && replica_id != -1 { replica_epoch } else { -1 },
+                rack: if version >= 11 { rack } else { String::new() },
                 max_wait_ms,
                 min_bytes,
                 max_bytes,
@@ -53,6 +56,7 @@ fn oracle_request(request: &Request, version: i16) -> FetchRequest {
             .with_current_leader_epoch(p.current_leader_epoch)
             .with_fetch_offset(p.fetch_offset)
             .with_last_fetched_epoch(p.last_fetched_epoch)
+            .with_log_start_offset(p.log_start_offset)
             .with_partition_max_bytes(p.max_bytes)
     };
     let topic = |t: &Topic| {
@@ -68,6 +72,7 @@ fn oracle_request(request: &Request, version: i16) -> FetchRequest {
             .with_partitions(indexes.clone())
     };
     let oracle = FetchRequest::default()
+        .with_rack_id(request.rack.clone().into())
         .with_max_wait_ms(request.max_wait_ms)
         .with_min_bytes(request.min_bytes)
         .with_max_bytes(request.max_bytes)
@@ -77,7 +82,7 @@ fn oracle_request(request: &Request, version: i16) -> FetchRequest {
         .with_topics(request.topics.iter().map(topic).collect())
         .with_forgotten_topics_data(request.forgotten.iter().map(forgotten).collect());
     if version >= 15 {
-        oracle.with_replica_state(ReplicaState::default().with_replica_id(request.replica_id.into()))
+        oracle.with_replica_state(ReplicaState::default().with_replica_id(request.replica_id.into()).with_replica_epoch(request.replica_epoch))
     } else {
         oracle.with_replica_id(request.replica_id.into())
     }
@@ -96,6 +101,7 @@ fn any_response(version: i16) -> impl Strategy<Value = Response> {
                 log_start_offset: if version >= 5 { start } else { -1 },
                 aborted,
                 diverging_epoch: diverging.filter(|_| version >= 12),
+                preferred_replica: Some(index).filter(|&broker| broker >= 0 && version >= 11),
                 records_bytes: records.len() as u32,
             };
             (partition, Bytes::from(records))
@@ -123,6 +129,7 @@ fn oracle_response(response: &Response) -> FetchResponse {
             .with_log_start_offset(p.log_start_offset)
             .with_aborted_transactions(p.aborted.as_ref().map(|all| all.iter().map(aborted).collect()))
             .with_diverging_epoch(EpochEndOffset::default().with_epoch(epoch).with_end_offset(end_offset))
+            .with_preferred_read_replica(p.preferred_replica.unwrap_or(-1).into())
             .with_records(Some(records.clone()))
     };
     let topic = |t: &FetchedTopic| {

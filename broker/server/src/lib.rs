@@ -13,6 +13,8 @@ mod handlers;
 mod listeners;
 mod node;
 mod partition;
+pub mod replica_log;
+mod replication;
 mod run;
 mod shard;
 mod watch;

@@ -29,6 +29,7 @@ pub struct Node {
     /// By shard.
     pub doors: Box<[Door]>,
     pub fetch_sessions: AtomicUsize,
+    pub throttles: crate::replication::Throttles,
     /// The files that fetches keep open.
     pub leased_files: AtomicUsize,
 }

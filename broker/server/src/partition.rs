@@ -1,4 +1,4 @@
-//! One partition on its owning shard: its log, the producers that wait on it, and the fetches that watch it.
+//! One partition on its owning shard: its replica, the producers that wait on it, and the fetches that watch it.
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
@@ -8,14 +8,22 @@ use std::sync::Arc;
 use bytes::BytesMut;
 use futures_channel::oneshot;
 use millrace_log::{Appended, Log, LogError, Refusal};
-use millrace_runtime::{self as runtime, RingDisk, Signal, now_ms};
-use millrace_state::metadata::NodeId;
+use millrace_runtime::{self as runtime, RingDisk, Signal, now_ms, steady_ms};
+use millrace_state::metadata::Image;
+use millrace_state::replica::Leadership;
 use millrace_wire::batch::BatchHeader;
 use millrace_wire::{ErrorCode, TopicPartition};
 
 use crate::config::TopicSettings;
+use crate::replica_log::{Acks, ReplicaLog, Ticket, Time};
+use crate::replication::Replication;
 use crate::shard::PlacedTopic;
 use crate::watch::{Watch, Watchers};
+
+/// Reached only while followers stall and the controller can't be asked to drop them.
+const MAX_WAITERS: usize = 100_000;
+/// The longest wait for followers, whatever the request's timeout.
+const MAX_WAIT_MS: i64 = 300_000;
 
 /// Hears whether appends were committed. One listener can wait for many, told apart by `tag`.
 pub trait CommitListener {
@@ -23,7 +31,8 @@ pub trait CommitListener {
 }
 
 struct Waiter {
-    next_offset: i64,
+    ticket: Ticket,
+    deadline_ms: i64,
     listener: Rc<dyn CommitListener>,
     tag: usize,
 }
@@ -31,12 +40,20 @@ struct Waiter {
 pub struct Partition {
     pub id: TopicPartition,
     topic_name: Arc<str>,
-    log: Log<RingDisk>,
+    replica: ReplicaLog<RingDisk>,
+    replication: Rc<Replication>,
     settings: RefCell<Arc<TopicSettings>>,
-    leads: Cell<bool>,
-    leader_epoch: Cell<i32>,
+    /// Earlier images don't know that this replica has lost its data.
+    first_position: u64,
+    has_peers: Cell<bool>,
     waiters: RefCell<Vec<Waiter>>,
-    watchers: RefCell<Watchers>,
+    /// They wait for the high watermark.
+    consumers: RefCell<Watchers>,
+    /// They wait for the log's end.
+    followers: RefCell<Watchers>,
+    /// The high watermark and the end that the watchers last heard of.
+    told: Cell<(i64, i64)>,
+    is_overseen: Cell<bool>,
     is_committing: Cell<bool>,
     commits_ended: Signal,
     is_closed: Cell<bool>,
@@ -48,37 +65,62 @@ impl fmt::Display for Partition {
     }
 }
 
+fn now() -> Time {
+    Time { wall_ms: now_ms(), steady_ms: steady_ms() }
+}
+
 impl Partition {
-    pub fn new(id: TopicPartition, topic: &PlacedTopic, log: Log<RingDisk>) -> Rc<Self> {
+    pub fn new(
+        id: TopicPartition,
+        topic: &PlacedTopic,
+        log: Log<RingDisk>,
+        replication: Rc<Replication>,
+        first_position: u64,
+    ) -> Rc<Self> {
         Rc::new(Self {
             id,
             topic_name: topic.image.name.clone(),
-            log,
+            replica: ReplicaLog::new(id, log, replication.config),
+            replication,
             settings: RefCell::new(topic.settings.clone()),
-            leads: Cell::new(false),
-            leader_epoch: Cell::new(-1),
+            first_position,
+            has_peers: Cell::new(false),
             waiters: RefCell::default(),
-            watchers: RefCell::default(),
+            consumers: RefCell::default(),
+            followers: RefCell::default(),
+            told: Cell::new((-1, -1)),
+            is_overseen: Cell::new(false),
             is_committing: Cell::new(false),
             commits_ended: Signal::default(),
             is_closed: Cell::new(false),
         })
     }
 
-    pub fn update(&self, topic: &PlacedTopic, node_id: NodeId) {
-        let image = &topic.image.partitions[self.id.partition as usize];
-        self.log.set_config(topic.settings.log.clone());
-        self.log.raise_high_watermark(self.log.end_offset());
-        self.settings.replace(topic.settings.clone());
-        self.leads.set(image.leader == node_id);
-        if self.leader_epoch.replace(image.leader_epoch) != image.leader_epoch && self.leads() {
-            self.log.begin_epoch(image.leader_epoch);
+    pub async fn update(self: &Rc<Self>, topic: &PlacedTopic, image: &Image) {
+        if image.position < self.first_position {
+            return;
         }
+        let state = &topic.image.partitions[self.id.partition as usize];
+        let mut is_news = !Arc::ptr_eq(&self.settings.replace(topic.settings.clone()), &topic.settings);
+        self.log().set_config(topic.settings.log.clone());
+        self.has_peers.set(state.replicas.len() > 1);
+        let (followed, leader_epoch) = (self.replica.followed(), self.leader_epoch());
+        self.replica.apply(state, image, now()).await;
+        is_news |= leader_epoch != state.leader_epoch;
+        if is_news {
+            self.replication.links.notice(followed, self);
+            self.replication.links.notice(self.replica.followed(), self);
+        }
+        self.settle();
         self.tell_watchers();
     }
 
+    pub fn replica(&self) -> &ReplicaLog<RingDisk> {
+        &self.replica
+    }
+
     pub fn log(&self) -> &Log<RingDisk> {
-        &self.log
+        self.replica.log()
     }
 
     pub fn settings(&self) -> Arc<TopicSettings> {
@@ -86,58 +128,58 @@ impl Partition {
     }
 
     pub fn leads(&self) -> bool {
-        self.leads.get()
+        self.replica.leads()
     }
 
     pub fn leader_epoch(&self) -> i32 {
-        self.leader_epoch.get()
+        self.replica.leader_epoch()
+    }
+
+    pub fn has_peers(&self) -> bool {
+        self.has_peers.get()
     }
 
     pub fn is_closed(&self) -> bool {
         self.is_closed.get()
     }
 
-    /// The offset below which consumers may read. With one replica, that is all that is written.
+    /// The offset below which consumers may read.
     pub fn high_watermark(&self) -> i64 {
-        self.log.high_watermark()
+        self.log().high_watermark()
     }
 
-    /// `claimed` is the leader epoch that a client knows, or -1 if it has none.
-    pub fn check_epoch(&self, claimed: i32) -> Result<(), ErrorCode> {
-        match claimed {
-            _ if self.log.is_offline() => Err(ErrorCode::KafkaStorageError),
-            -1 => Ok(()),
-            _ if claimed < self.leader_epoch() => Err(ErrorCode::FencedLeaderEpoch),
-            _ if claimed > self.leader_epoch() => Err(ErrorCode::UnknownLeaderEpoch),
-            _ => Ok(()),
-        }
-    }
-
+    /// `watch` hears once that the high watermark, the start or the role has changed.
     pub fn watch(&self, watch: &Arc<Watch>, slot: usize) {
-        self.watchers.borrow_mut().add(watch, slot);
+        self.consumers.borrow_mut().add(watch, slot);
+    }
+
+    /// As [`Self::watch`], but it is the log's end that wakes it.
+    pub fn watch_end(&self, watch: &Arc<Watch>, slot: usize) {
+        self.followers.borrow_mut().add(watch, slot);
     }
 
     pub fn tell_watchers(&self) {
-        self.watchers.borrow_mut().tell();
+        self.consumers.borrow_mut().tell();
+        self.followers.borrow_mut().tell();
     }
 
-    /// Gives a validated batch its offsets. Unless it is refused, `listener` hears of its commit later.
+    /// Gives a validated batch its offsets, and has it written. [`Self::await_verdict`] must follow.
     pub fn append(
         self: &Rc<Self>,
         batch: BytesMut,
         header: &BatchHeader,
+        acks: Acks,
         now_ms: i64,
-        listener: Rc<dyn CommitListener>,
-        tag: usize,
-    ) -> Result<Appended, Refusal> {
+    ) -> Result<(Appended, Ticket), Refusal> {
         if self.is_closed() {
-            return Err(Refusal {
-                code: ErrorCode::NotLeaderOrFollower,
-                message: format!("{self} is closed"),
-            });
+            let message = format!("{self} is closed");
+            return Err(Refusal { code: ErrorCode::NotLeaderOrFollower, message });
         }
-        let appended = self.log.append(batch, header, self.leader_epoch(), now_ms)?;
-        self.waiters.borrow_mut().push(Waiter { next_offset: appended.next_offset, listener, tag });
+        if self.waiters.borrow().len() >= MAX_WAITERS {
+            let message = format!("{MAX_WAITERS} batches already wait for the followers of {self}");
+            return Err(Refusal { code: ErrorCode::NotEnoughReplicas, message });
+        }
+        let appended = self.replica.append(batch, header, acks, now_ms)?;
         // The task runs after those already queued, so their appends share its write.
         if !self.is_committing.replace(true) {
             runtime::spawn(self.clone().commit_pending());
@@ -145,16 +187,24 @@ impl Partition {
         Ok(appended)
     }
 
+    /// `listener` hears what becomes of an append. `timeout_ms` bounds the wait for followers.
+    pub fn await_verdict(&self, ticket: Ticket, timeout_ms: i64, listener: Rc<dyn CommitListener>, tag: usize) {
+        let has_deadline = self.has_peers() && ticket.acks() == Acks::All;
+        let deadline_ms = if has_deadline { steady_ms() + timeout_ms.min(MAX_WAIT_MS) } else { i64::MAX };
+        self.waiters.borrow_mut().push(Waiter { ticket, deadline_ms, listener, tag });
+    }
+
     /// Appends a batch that the broker built. It takes its place in the log at the call, and the future
-    /// gives its base offset once it is committed.
+    /// gives its base offset once all in-sync replicas have it.
     pub fn append_own(
         self: &Rc<Self>,
         batch: BytesMut,
     ) -> impl Future<Output = Result<i64, ErrorCode>> + use<> {
         let (sender, committed) = oneshot::channel();
         let appended = BatchHeader::parse(&batch).map_err(|_| ErrorCode::CorruptMessage).and_then(|header| {
-            let listener = Rc::new(Cell::new(Some(sender)));
-            self.append(batch, &header, now_ms(), listener, 0).map_err(|refusal| refusal.code)
+            let (appended, ticket) = self.append(batch, &header, Acks::All, now_ms()).map_err(|it| it.code)?;
+            self.await_verdict(ticket, MAX_WAIT_MS, Rc::new(Cell::new(Some(sender))), 0);
+            Ok(appended)
         });
         async move {
             let base_offset = appended?.base_offset;
@@ -164,19 +214,14 @@ impl Partition {
 
     async fn commit_pending(self: Rc<Self>) {
         loop {
-            let outcome = if self.log.has_pending() { self.log.commit(now_ms()).await } else { Ok(()) };
-            self.log.raise_high_watermark(self.log.end_offset());
-            let end_offset = self.high_watermark();
-            let mut waiters = self.waiters.borrow_mut();
-            for waiter in waiters.extract_if(.., |waiter| waiter.next_offset <= end_offset) {
-                waiter.listener.settle(waiter.tag, Ok(()));
-            }
-            if let Err(error) = outcome {
+            if self.log().has_pending()
+                && let Err(error) = self.replica.commit(now()).await
+            {
                 tracing::error!("cannot write to {self}: {error}");
-                waiters.drain(..).for_each(|waiter| waiter.listener.settle(waiter.tag, Err(error.code())));
+                self.tell_watchers();
             }
-            self.tell_watchers();
-            if !self.log.has_pending() {
+            self.settle();
+            if !self.log().has_pending() {
                 break;
             }
         }
@@ -184,20 +229,72 @@ impl Partition {
         self.commits_ended.raise();
     }
 
-    async fn quiesce(&self) {
+    /// Tells waiters and watchers what has changed. It follows every call that can change the replica.
+    pub fn settle(self: &Rc<Self>) {
+        self.waiters.borrow_mut().retain(|waiter| {
+            let verdict = self.replica.verdict(waiter.ticket);
+            verdict.map(|verdict| waiter.listener.settle(waiter.tag, verdict)).is_none()
+        });
+        let (high_watermark, end_offset) = (self.high_watermark(), self.log().end_offset());
+        let (told_high_watermark, told_end_offset) = self.told.replace((high_watermark, end_offset));
+        let has_risen = high_watermark != told_high_watermark;
+        // Followers need the high watermark at once only if consumers read from them.
+        if end_offset != told_end_offset || (has_risen && self.replication.serves_consumers_from_followers) {
+            self.followers.borrow_mut().tell();
+        } else if has_risen {
+            self.followers.borrow_mut().hint();
+        }
+        if has_risen {
+            self.consumers.borrow_mut().tell();
+        }
+        if !self.is_overseen.get() && !self.is_at_rest() {
+            self.is_overseen.set(true);
+            self.replication.overseer.add(self.clone());
+        }
+    }
+
+    /// Whether time alone can change nothing.
+    fn is_at_rest(&self) -> bool {
+        let lags = || self.has_peers() && self.replica.as_leader(Leadership::has_laggards) == Some(true);
+        self.is_closed() || !(self.replica.needs_controller() || lags())
+    }
+
+    /// Does what time has made due, and says whether to call it again.
+    pub fn oversee(self: &Rc<Self>, steady_ms: i64) -> bool {
+        self.replica.tick(steady_ms);
+        self.settle();
+        self.fail_waiters(ErrorCode::RequestTimedOut, |waiter| waiter.deadline_ms <= steady_ms);
+        self.is_overseen.set(!self.is_at_rest());
+        self.is_overseen.get()
+    }
+
+    fn fail_waiters(&self, code: ErrorCode, chosen: impl FnMut(&mut Waiter) -> bool) {
+        for waiter in self.waiters.borrow_mut().extract_if(.., chosen) {
+            waiter.listener.settle(waiter.tag, Err(code));
+        }
+    }
+
+    async fn quiesce(self: &Rc<Self>) {
         self.is_closed.set(true);
         self.tell_watchers();
+        self.replication.links.notice(self.replica.followed(), self);
         self.commits_ended.until(|| !self.is_committing.get()).await;
+        self.fail_waiters(ErrorCode::NotLeaderOrFollower, |_| true);
     }
 
-    pub async fn close(&self) -> Result<(), LogError> {
+    pub async fn close(self: &Rc<Self>) -> Result<(), LogError> {
         self.quiesce().await;
-        self.log.close().await
+        self.log().close().await
     }
 
-    pub async fn destroy(&self) -> Result<(), LogError> {
+    pub async fn abandon(self: &Rc<Self>) {
         self.quiesce().await;
-        self.log.destroy().await
+        self.log().abandon().await;
+    }
+
+    pub async fn destroy(self: &Rc<Self>) -> Result<(), LogError> {
+        self.quiesce().await;
+        self.log().destroy().await
     }
 }
 

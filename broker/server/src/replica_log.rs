@@ -38,6 +38,10 @@ pub struct Ticket {
 }
 
 impl Ticket {
+    pub fn acks(self) -> Acks {
+        self.acks
+    }
+
     pub fn with_acks(self, acks: Acks) -> Self {
         Self { acks, ..self }
     }
@@ -98,6 +102,11 @@ impl<D: Disk> ReplicaLog<D> {
 
     pub fn leader_epoch(&self) -> i32 {
         self.replica.borrow().leader_epoch()
+    }
+
+    /// The leader epoch and the partition epoch.
+    pub fn epochs(&self) -> (i32, i32) {
+        (self.leader_epoch(), self.as_leader(Leadership::partition_epoch).unwrap_or(-1))
     }
 
     pub fn leads(&self) -> bool {

@@ -76,6 +76,7 @@ fn serve(file: Option<&Path>, overrides: &[String]) -> Result<(), Failure> {
         descriptors,
         doors: cpus.iter().map(|_| Door::default()).collect(),
         fetch_sessions: AtomicUsize::new(0),
+        throttles: Default::default(),
         leased_files: AtomicUsize::new(0),
     });
     for handover in handovers {

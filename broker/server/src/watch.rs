@@ -10,7 +10,7 @@ use futures_util::task::AtomicWaker;
 /// One fetch session's news: which of its partitions, by their slots, have changed.
 #[derive(Default)]
 pub struct Watch {
-    /// Bounded by the session's size, as each subscription fires once.
+    /// Bounded by the session's size, as each subscription fires at most twice.
     changed: SegQueue<usize>,
     fetch: AtomicWaker,
 }
@@ -31,26 +31,46 @@ impl Watch {
 
 /// The watches that want to hear of one partition's next change.
 #[derive(Default)]
-pub struct Watchers(Vec<(Weak<Watch>, usize)>);
+pub struct Watchers(Vec<Watcher>);
+
+struct Watcher {
+    watch: Weak<Watch>,
+    slot: usize,
+    is_hinted: bool,
+}
 
 impl Watchers {
     pub fn add(&mut self, watch: &Arc<Watch>, slot: usize) {
+        // A session has one slot for a partition, and is often the only one that watches it.
+        let watch = Arc::downgrade(watch);
+        if let Some(known) = self.0.iter_mut().rev().take(4).find(|it| it.watch.ptr_eq(&watch) && it.slot == slot) {
+            known.is_hinted = false;
+            return;
+        }
         // An idle partition never fires, so ended and repeated subscriptions go before the list grows.
         if self.0.len() == self.0.capacity() {
-            self.0.retain(|(watch, _)| watch.strong_count() > 0);
-            self.0.sort_unstable_by_key(|(watch, slot)| (watch.as_ptr(), *slot));
-            self.0.dedup_by_key(|(watch, slot)| (watch.as_ptr(), *slot));
+            self.0.retain(|it| it.watch.strong_count() > 0);
+            self.0.sort_unstable_by_key(|it| (it.watch.as_ptr(), it.slot, it.is_hinted));
+            self.0.dedup_by_key(|it| (it.watch.as_ptr(), it.slot));
             self.0.reserve(self.0.len());
         }
-        self.0.push((Arc::downgrade(watch), slot));
+        self.0.push(Watcher { watch, slot, is_hinted: false });
     }
 
     pub fn tell(&mut self) {
-        for (watch, slot) in self.0.drain(..) {
+        for Watcher { watch, slot, .. } in self.0.drain(..) {
             if let Some(watch) = watch.upgrade() {
                 watch.changed.push(slot);
                 watch.fetch.wake();
             }
+        }
+    }
+
+    /// For news that can wait until the fetch looks anyway. The subscriptions stay.
+    pub fn hint(&mut self) {
+        for watcher in self.0.iter_mut().filter(|it| !it.is_hinted) {
+            watcher.is_hinted = true;
+            watcher.watch.upgrade().inspect(|watch| watch.changed.push(watcher.slot));
         }
     }
 }

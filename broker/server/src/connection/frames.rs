@@ -18,6 +18,8 @@ pub struct Frame {
     /// Without the length.
     pub bytes: BytesMut,
     pub permit: Permit,
+    /// Whether a part of the next frame has been read already.
+    pub is_followed: bool,
 }
 
 pub struct Frames<'a> {
@@ -66,7 +68,7 @@ impl<'a> Frames<'a> {
         } else if self.pending.is_empty() {
             self.memory.return_scratch(std::mem::take(&mut self.pending));
         }
-        Ok(Frame { bytes, permit })
+        Ok(Frame { bytes, permit, is_followed: !self.pending.is_empty() })
     }
 
     /// Reads until `wanted` bytes, at most a small frame, are pending.

@@ -126,9 +126,10 @@ impl Connection<'_> {
             ApiKey::Fetch => {
                 let request = millrace_wire::fetch::decode_request(&frame.bytes, head.version)?;
                 let RequestHead { version, correlation_id, .. } = head;
+                let is_followed = frame.is_followed;
                 drop((head, frame));
                 self.replies.all_sent().await;
-                let response = fetch::handle(self.shard, sessions, request, version, &self.socket).await;
+                let response = fetch::handle(self.shard, sessions, request, version, &self.socket, is_followed).await;
                 let bytes = response.framing_bytes();
                 let sending = response.send(correlation_id, version, &self.socket);
                 self.shard.memory.unsent.deliver(bytes, self.patience, sending).await
@@ -145,8 +146,7 @@ impl Connection<'_> {
         let place = self.replies.take_place(appending.partition_count());
         // A task of its own gives the memory back even while the client leaves earlier replies unread.
         runtime::spawn(async move {
-            place.fill(appending.finish(correlation_id, version).await);
-            drop(frame.permit);
+            place.fill(appending.finish(frame.permit, correlation_id, version).await);
         });
         Ok(())
     }
@@ -155,7 +155,7 @@ impl Connection<'_> {
         let RequestHead { api, version, correlation_id, .. } = head;
         let client_id =
             head.client_id.map_or_else(String::new, |id| String::from_utf8_lossy(&id).into_owned());
-        let Frame { bytes, permit } = frame;
+        let Frame { bytes, permit, .. } = frame;
         // A request that may park for long holds neither a shared buffer nor a part of the budget.
         let (body, permit) = if bytes.len() <= memory::SMALL_FRAME_BYTES {
             drop(permit);

@@ -8,6 +8,7 @@ use kafka_protocol::messages::list_offsets_response::{
 };
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use millrace_log::Found;
+use millrace_state::replica::Leadership;
 use millrace_wire::ErrorCode;
 use millrace_wire::batch::NO_TIMESTAMP;
 
@@ -47,6 +48,9 @@ pub async fn handle(call: &Call, request: ListOffsetsRequest) -> ListOffsetsResp
                     .with_timestamp(found.timestamp)
                     .with_leader_epoch(if call.version >= 4 { found.leader_epoch } else { -1 }),
                 Ok(None) => response,
+                Err(ErrorCode::OffsetNotAvailable) if call.version < 5 => {
+                    response.with_error_code(ErrorCode::LeaderNotAvailable.code())
+                }
                 Err(error) => response.with_error_code(error.code()),
             }
         });
@@ -69,10 +73,14 @@ fn first_version_with(timestamp: i64) -> i16 {
 }
 
 async fn find(partition: Rc<Partition>, (epoch, timestamp): (i32, i64)) -> Result<Option<Found>, ErrorCode> {
-    partition.check_epoch(epoch)?;
+    partition.replica().check_epoch(epoch)?;
+    // The last leader may have shown a higher end than this one can show yet.
+    let epoch_start_offset = partition.replica().as_leader(Leadership::epoch_start_offset);
+    let is_behind = epoch_start_offset.is_some_and(|offset| partition.high_watermark() < offset);
     let log = partition.log();
     let untimed = |offset, leader_epoch| Ok(Some(Found { offset, timestamp: NO_TIMESTAMP, leader_epoch }));
     let found = match timestamp {
+        LATEST if is_behind => return Err(ErrorCode::OffsetNotAvailable),
         LATEST => return untimed(partition.high_watermark(), partition.leader_epoch()),
         EARLIEST | EARLIEST_LOCAL => {
             return untimed(log.start_offset(), log.epoch_at(log.start_offset()).unwrap_or(-1));
@@ -81,5 +89,8 @@ async fn find(partition: Rc<Partition>, (epoch, timestamp): (i32, i64)) -> Resul
         MAX_TIMESTAMP => log.offset_of_max_timestamp().await,
         _ => log.offset_for_time(timestamp).await,
     };
-    Ok(found.map_err(|error| error.code())?.filter(|found| found.offset < partition.high_watermark()))
+    match found.map_err(|error| error.code())?.filter(|found| found.offset < partition.high_watermark()) {
+        None if is_behind => Err(ErrorCode::OffsetNotAvailable),
+        found => Ok(found),
+    }
 }

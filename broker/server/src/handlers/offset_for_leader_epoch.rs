@@ -39,6 +39,6 @@ async fn end_of_epoch(
     partition: Rc<Partition>,
     (current, asked): (i32, i32),
 ) -> Result<Option<(i32, i64)>, ErrorCode> {
-    partition.check_epoch(current)?;
+    partition.replica().check_epoch(current)?;
     Ok(partition.log().end_of_epoch(asked))
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use bytes::{Bytes, BytesMut};
 use futures_channel::oneshot;
-use millrace_runtime::{now_ms, pause};
+use millrace_runtime::{Permit, now_ms, pause};
 use millrace_state::metadata::is_internal_topic;
 use millrace_wire::batch::{self, BatchHeader, Rejection};
 use millrace_wire::produce::{self, PartitionResponse, Request, TopicResponse};
@@ -14,6 +14,7 @@ use millrace_wire::{ErrorCode, TopicPartition};
 use super::by_owner::ByOwner;
 use crate::connection::Closing;
 use crate::partition::CommitListener;
+use crate::replica_log::Acks;
 use crate::shard::{PlacedTopic, Shard, ShardId};
 
 /// A partition's place in the response: the indexes of its topic and of itself.
@@ -42,6 +43,15 @@ pub struct Appending {
     wants_reply: bool,
     topics: Vec<TopicResponse>,
     owners: Vec<oneshot::Receiver<Vec<Outcome>>>,
+    /// Empty unless the reply waits for followers. Each ends once its owner has written its part.
+    writes: Vec<oneshot::Receiver<()>>,
+}
+
+#[derive(Clone, Copy)]
+struct Terms {
+    acks: Acks,
+    timeout_ms: i64,
+    now_ms: i64,
 }
 
 pub async fn begin(shard: &Rc<Shard>, request: Request, version: i16) -> Appending {
@@ -50,6 +60,7 @@ pub async fn begin(shard: &Rc<Shard>, request: Request, version: i16) -> Appendi
         Checks { acks: request.acks, transactional: request.transactional_id.is_some(), version, now_ms };
     let mut by_owner = ByOwner::new(shard);
     let mut topics = Vec::with_capacity(request.topics.len());
+    let mut is_replicated = false;
     for asked in request.topics {
         let topic = view.resolve(&asked.topic);
         let mut partitions = Vec::with_capacity(asked.partitions.len());
@@ -59,7 +70,8 @@ pub async fn begin(shard: &Rc<Shard>, request: Request, version: i16) -> Appendi
             let mut batch = records.unwrap_or_default();
             match checks.admit(topic, index, &mut batch).await {
                 Ok((owner, partition, header)) => {
-                    by_owner.push(owner, Append { place, partition, batch, header })
+                    is_replicated |= topic.is_ok_and(|it| it.image.partitions[index as usize].isr.len() > 1);
+                    by_owner.push(owner, Append { place, partition, batch, header });
                 }
                 Err(Rejection { code, message, record_errors }) => {
                     response = PartitionResponse {
@@ -74,13 +86,17 @@ pub async fn begin(shard: &Rc<Shard>, request: Request, version: i16) -> Appendi
         }
         topics.push(TopicResponse { topic: asked.topic, partitions });
     }
-    let mut owners = Vec::new();
+    let acks = if request.acks == -1 { Acks::All } else { Acks::Leader };
+    let terms = Terms { acks, timeout_ms: request.timeout_ms.into(), now_ms };
+    let (mut owners, mut writes) = (Vec::new(), Vec::new());
     for (owner, appends) in by_owner.into_groups(shard.id) {
         let (reply, outcomes) = oneshot::channel();
-        shard.post(owner, move |owner| append_all(owner, appends, now_ms, reply)).await;
+        let (written, write) = (is_replicated && acks == Acks::All).then(oneshot::channel).unzip();
+        shard.post(owner, move |owner| append_all(owner, appends, terms, reply, written)).await;
         owners.push(outcomes);
+        writes.extend(write);
     }
-    Appending { wants_reply: request.acks != 0, topics, owners }
+    Appending { wants_reply: request.acks != 0, topics, owners, writes }
 }
 
 struct Checks {
@@ -112,12 +128,6 @@ impl Checks {
                 ErrorCode::InvalidTopicException,
                 Some("only the broker writes to an internal topic"),
             ));
-        }
-        // As in Kafka 4, a minimum above the number of replicas counts as that number.
-        let replicas = &topic.image.partitions[partition as usize];
-        let needed = (topic.settings.min_insync_replicas as usize).min(replicas.replicas.len());
-        if self.acks == -1 && replicas.isr.len() < needed {
-            return Err(reject(ErrorCode::NotEnoughReplicas, None));
         }
         let header = batch::validate(batch, self.version, &topic.settings.rules, self.now_ms, pause).await?;
         if header.has(BatchHeader::TRANSACTIONAL) {
@@ -154,19 +164,32 @@ impl Drop for Outcomes {
     }
 }
 
-fn append_all(owner: &Shard, appends: Vec<Append>, now_ms: i64, reply: oneshot::Sender<Vec<Outcome>>) {
+/// Its receiver hears when the last partition lets go of it.
+impl CommitListener for oneshot::Sender<()> {
+    fn settle(&self, _: usize, _: Result<(), ErrorCode>) {}
+}
+
+fn append_all(
+    owner: &Shard,
+    appends: Vec<Append>,
+    Terms { acks, timeout_ms, now_ms }: Terms,
+    reply: oneshot::Sender<Vec<Outcome>>,
+    written: Option<oneshot::Sender<()>>,
+) {
+    let written = written.map(Rc::new);
     let outcomes = RefCell::new(Vec::with_capacity(appends.len()));
     let listener = Rc::new(Outcomes { outcomes, reply: Cell::new(Some(reply)) });
     for (tag, Append { place, partition, batch, header }) in appends.into_iter().enumerate() {
         let mut log_start_offset = -1;
         let offsets = owner.partition(partition).map_err(|code| (code, None)).and_then(|partition| {
             log_start_offset = partition.log().start_offset();
-            match partition.append(batch, &header, now_ms, listener.clone(), tag) {
-                Ok(it) => {
-                    Ok(Offsets { base_offset: it.base_offset, log_append_time_ms: it.log_append_time_ms })
-                }
-                Err(refusal) => Err((refusal.code, Some(refusal.message))),
+            let appended = partition.append(batch, &header, acks, now_ms);
+            let (appended, ticket) = appended.map_err(|refusal| (refusal.code, Some(refusal.message)))?;
+            partition.await_verdict(ticket, timeout_ms, listener.clone(), tag);
+            if let Some(written) = &written {
+                partition.await_verdict(ticket.with_acks(Acks::Leader), timeout_ms, written.clone(), tag);
             }
+            Ok(Offsets { base_offset: appended.base_offset, log_append_time_ms: appended.log_append_time_ms })
         });
         listener.outcomes.borrow_mut().push(Outcome { place, offsets, log_start_offset });
     }
@@ -178,7 +201,14 @@ impl Appending {
     }
 
     /// The response once every batch is committed or refused. Empty under `acks=0`.
-    pub async fn finish(mut self, correlation_id: i32, version: i16) -> Result<Bytes, Closing> {
+    pub async fn finish(mut self, memory: Permit, correlation_id: i32, version: i16) -> Result<Bytes, Closing> {
+        // Producers that wait for followers must not hold the memory that the followers' fetches need.
+        if !self.writes.is_empty() {
+            for write in self.writes {
+                let _ = write.await;
+            }
+            drop(memory);
+        }
         for owner in self.owners {
             for Outcome { place: (topic, partition), offsets, log_start_offset } in
                 owner.await.unwrap_or_default()

@@ -25,8 +25,11 @@ impl Applier {
     /// Applies the first image to what is on disk.
     pub async fn recover(shard: Rc<Shard>, inbox: Arc<ImageInbox>) -> Result<Self, String> {
         let image = inbox.take().await;
+        let survey::Survey { found, missing } = survey::find_partitions(&shard.node, &image).await?;
+        // Before their folders are made, or a crash would leave them looking whole.
+        shard.report_lost(missing).await;
         let mut applier = Self {
-            found: survey::find_partitions(&shard.node, &image).await?,
+            found,
             partitions_per_shard: vec![0; shard.node.doors.len()],
             partitions_per_log_dir: vec![0; shard.node.folders.log_dirs.len()],
             shard,
@@ -53,7 +56,9 @@ impl Applier {
             match image.topics.get(&id) {
                 Some(topic) => {
                     let node = &self.shard.node;
-                    let settings = Arc::new(node.config.topic_settings(&image, node.id, topic));
+                    let settings = node.config.topic_settings(&image, node.id, topic);
+                    let kept = before.topic(id).map(|it| &it.settings).filter(|kept| ***kept == settings);
+                    let settings = kept.cloned().unwrap_or_else(|| Arc::new(settings));
                     topics.insert(id, Arc::new(PlacedTopic { image: topic.clone(), settings, homes }))
                 }
                 None => topics.remove(&id),
@@ -61,7 +66,9 @@ impl Applier {
             millrace_runtime::pause().await;
         }
         let position = image.position;
-        let after = Arc::new(View { image, topics });
+        let node = &self.shard.node;
+        let (leader_throttle_rate, follower_throttle_rate) = node.config.throttle_rates(&image, node.id);
+        let after = Arc::new(View { image, leader_throttle_rate, follower_throttle_rate, topics });
 
         // Each step ends everywhere before the next begins: a topic made again reuses its folders' names,
         // and no client may learn of a partition before its owner has opened it.
@@ -79,6 +86,7 @@ impl Applier {
             shard.changed.raise();
         };
         self.shard.call_all(announce).await;
+        self.shard.control().applied(position);
     }
 
     /// Keeps each replica where it is, and spreads new ones: first within their topic, then over all.
@@ -126,8 +134,8 @@ fn changed_topics(before: &Image, after: &Image) -> Vec<TopicId> {
         .diff(&after.topics)
         .map(|(DiffItem::Add(id, _) | DiffItem::Remove(id, _) | DiffItem::Update { new: (id, _), .. })| *id)
         .collect();
-    // A broker's settings are the defaults of every topic.
-    if before.broker_configs != after.broker_configs {
+    // A broker's settings are the defaults of every topic, and leaders must know which followers are live.
+    if before.broker_configs != after.broker_configs || before.brokers != after.brokers {
         changed.extend(after.topics.keys());
         changed.sort_unstable();
         changed.dedup();

@@ -4,6 +4,7 @@
 //! never wait for room. No `RefCell` borrow lives across an `.await`.
 
 mod applier;
+mod opening;
 mod partitions;
 mod survey;
 mod upkeep;
@@ -29,6 +30,7 @@ use crate::control::Control;
 use crate::coordinator::Coordinators;
 use crate::node::Node;
 use crate::partition::Partition;
+use crate::replication::{self, Replication};
 
 const TAIL_CACHE_BYTES: usize = 4 << 20;
 
@@ -41,7 +43,10 @@ pub struct Shard {
     pub memory: RequestMemory,
     pub complaints: Complaints,
     pub coordinators: Coordinators,
+    pub replication: Rc<Replication>,
     view: RefCell<Arc<View>>,
+    /// Held while partitions are opened, given their roles, or removed.
+    changing_partitions: tokio::sync::Mutex<()>,
     /// `None` for a partition that could not be opened.
     partitions: RefCell<HashMap<TopicPartition, Option<Rc<Partition>>>>,
     store: Rc<Store<RingDisk>>,
@@ -59,6 +64,8 @@ impl Shard {
         let shard = Rc::new(Self {
             id,
             memory: RequestMemory::new(&node),
+            replication: Replication::new(&node),
+            changing_partitions: Default::default(),
             node,
             complaints: Complaints::default(),
             coordinators: Coordinators::default(),
@@ -71,6 +78,8 @@ impl Shard {
         });
         runtime::spawn(shard.clone().pump());
         upkeep::start(&shard);
+        replication::start(&shard);
+        runtime::spawn(shard.clone().patrol());
         shard.stopping().await;
         shard.close_partitions().await
     }
@@ -114,11 +123,16 @@ impl Shard {
 
     /// A partition that this shard owns and this broker leads.
     pub fn partition(&self, id: TopicPartition) -> Result<Rc<Partition>, ErrorCode> {
+        Some(self.replica(id)?).filter(|partition| partition.leads()).ok_or(ErrorCode::NotLeaderOrFollower)
+    }
+
+    /// A partition that this shard owns, in any role.
+    pub fn replica(&self, id: TopicPartition) -> Result<Rc<Partition>, ErrorCode> {
         match self.partitions.borrow().get(&id) {
             _ if self.is_stopping.get() => Err(ErrorCode::NotLeaderOrFollower),
             None => Err(ErrorCode::UnknownTopicOrPartition),
             Some(None) => Err(ErrorCode::KafkaStorageError),
-            Some(Some(partition)) if !partition.leads() => Err(ErrorCode::NotLeaderOrFollower),
+            Some(Some(partition)) if partition.is_closed() => Err(ErrorCode::NotLeaderOrFollower),
             Some(Some(partition)) => Ok(partition.clone()),
         }
     }

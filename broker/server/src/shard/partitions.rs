@@ -1,21 +1,20 @@
-//! Opening, updating, removing and closing the partitions of one shard.
+//! Updating, removing and closing the partitions of one shard.
 
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
-use millrace_log::{Disk, Log};
-use millrace_runtime::{RingDisk, now_ms};
+use millrace_log::Disk;
+use millrace_runtime::RingDisk;
 use millrace_wire::{TopicId, TopicPartition};
 use tracing::error;
 
+use super::opening::{OPENED_AT_ONCE, Place};
 use super::{PlacedTopic, Shard, View};
 use crate::coordinator;
 use crate::partition::Partition;
 
-/// Each holds a thread of the disk pool, and an open file or two.
-const OPENED_AT_ONCE: usize = 8;
 const CLOSED_AT_ONCE: usize = 32;
 
 impl Shard {
@@ -23,7 +22,7 @@ impl Shard {
         &'a self,
         view: &'a View,
         topics: &'a [TopicId],
-    ) -> impl Iterator<Item = (TopicPartition, &'a PlacedTopic, PathBuf)> {
+    ) -> impl Iterator<Item = Place<'a>> {
         topics.iter().filter_map(|&id| view.topic(id)).flat_map(|topic| {
             let owned = topic.owned_by(self.id, &self.node.folders);
             owned.map(move |(partition, dir)| {
@@ -33,6 +32,7 @@ impl Shard {
     }
 
     pub(super) async fn remove_partitions(&self, after: &View, changed: &[TopicId]) {
+        let _changing = self.changing_partitions.lock().await;
         let before = self.view();
         let stays =
             |id: TopicPartition| after.topic(id.topic).is_some_and(|topic| topic.owner(id.partition).is_ok());
@@ -44,28 +44,21 @@ impl Shard {
                 None => RingDisk.remove_dir_all(&dir).await.map_err(|error| error.to_string()),
             };
             if let Err(error) = removed {
-                error!("cannot remove {dir:?}, whose topic was deleted: {error}");
+                error!("cannot remove {dir:?}, which this broker no longer holds: {error}");
             }
         };
         stream::iter(leaving).for_each_concurrent(OPENED_AT_ONCE, remove).await;
     }
 
     pub(super) async fn update_partitions(&self, after: &View, changed: &[TopicId]) {
-        let update = async |(id, topic, dir): (TopicPartition, &PlacedTopic, PathBuf)| {
-            let mut partition = self.partitions.borrow().get(&id).cloned().flatten();
-            if partition.is_none() && !self.is_stopping.get() {
-                let config = topic.settings.log.clone();
-                partition = match Log::open(self.store.clone(), dir, id.topic, config, now_ms()).await {
-                    Ok(log) => Some(Partition::new(id, topic, log)),
-                    Err(error) => {
-                        error!("{}-{} is offline: {error}", topic.image.name, id.partition);
-                        None
-                    }
-                };
-                self.partitions.borrow_mut().insert(id, partition.clone());
-            }
-            if let Some(partition) = partition {
-                partition.update(topic, self.node.id);
+        let _changing = self.changing_partitions.lock().await;
+        let open = |id| self.partitions.borrow().get(&id).cloned().flatten();
+        if !self.is_stopping.get() {
+            self.open_all(self.owned(after, changed).filter(|&(id, ..)| open(id).is_none()).collect(), false).await;
+        }
+        let update = async |(id, topic, _): Place<'_>| {
+            if let Some(partition) = open(id).filter(|partition| !partition.is_closed()) {
+                partition.update(topic, &after.image).await;
             }
             millrace_runtime::pause().await;
         };

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use futures_util::{StreamExt, stream};
 use millrace_log::{Disk, read_topic_id};
 use millrace_runtime::{RingDisk, now_ms};
@@ -15,13 +15,17 @@ use crate::node::Node;
 const READ_AT_ONCE: usize = 16;
 const STRAY_FOLDER: &str = "millrace-stray";
 
-/// The log folder of each partition on disk. A folder goes only if the metadata proves its topic's
-/// deletion; any other that the metadata does not know is set aside.
-pub(super) async fn find_partitions(
-    node: &Node,
-    image: &Image,
-) -> Result<HashMap<TopicPartition, usize>, String> {
-    let mut found = HashMap::default();
+pub(super) struct Survey {
+    /// The log folder of each partition on disk.
+    pub found: HashMap<TopicPartition, usize>,
+    /// Replicas that other brokers may count on, but whose folders are gone or were emptied.
+    pub missing: Vec<TopicPartition>,
+}
+
+/// A folder goes only if the metadata proves that its topic was deleted, or its replica moved away. Any other
+/// that the metadata does not know is set aside.
+pub(super) async fn find_partitions(node: &Node, image: &Image) -> Result<Survey, String> {
+    let (mut found, mut labelled) = (HashMap::default(), HashSet::default());
     for (index, log_dir) in node.folders.log_dirs.iter().enumerate() {
         let root = &log_dir.path;
         let failed =
@@ -42,6 +46,7 @@ pub(super) async fn find_partitions(
             // A folder whose id can't be read stays in place, and opening it reports the damage.
             let stored = stored.ok().flatten();
             if let Some(id) = held_here(node, image, topic, partition, stored) {
+                labelled.extend(stored.map(|_| id));
                 if let Some(other) = found.insert(id, index) {
                     let other = &node.folders.log_dirs[other].path;
                     return Err(format!(
@@ -51,12 +56,19 @@ pub(super) async fn find_partitions(
             } else if stored.is_some_and(|id| image.deleted_topics.contains(&id)) {
                 info!("removing {:?}, whose topic was deleted", root.join(name));
                 RingDisk.remove_dir_all(&root.join(name)).await.map_err(failed)?;
+            } else if stored.and_then(|id| image.topics.get(&id)?.partitions.get(partition as usize)).is_some_and(|it| !it.replicas.contains(&node.id)) {
+                info!("removing {:?}, which has moved to other brokers", root.join(name));
+                RingDisk.remove_dir_all(&root.join(name)).await.map_err(failed)?;
             } else {
                 set_aside(root, name).await.map_err(failed)?;
             }
         }
     }
-    Ok(found)
+    let replicated = image.topics.values().flat_map(|topic| {
+        let held = topic.partitions.iter().zip(0..).filter(|(it, _)| it.replicas.len() > 1 && it.replicas.contains(&node.id));
+        held.map(|(_, partition)| TopicPartition { topic: topic.id, partition })
+    });
+    Ok(Survey { found, missing: replicated.filter(|id| !labelled.contains(id)).collect() })
 }
 
 fn split_name(folder: &str) -> Option<(&str, i32)> {

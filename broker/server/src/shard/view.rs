@@ -13,6 +13,9 @@ use crate::folders::Folders;
 #[derive(Clone, Default)]
 pub struct View {
     pub image: Arc<Image>,
+    /// In bytes per second.
+    pub leader_throttle_rate: Option<u64>,
+    pub follower_throttle_rate: Option<u64>,
     pub(super) topics: imbl::HashMap<TopicId, Arc<PlacedTopic>>,
 }
 

@@ -110,6 +110,15 @@ impl Leadership {
         self.epoch_start_offset
     }
 
+    pub fn partition_epoch(&self) -> i32 {
+        self.partition_epoch
+    }
+
+    /// Whether any follower that the high watermark may wait for is short of the end.
+    pub fn has_laggards(&self) -> bool {
+        self.followers.iter().any(|it| (it.is_in_isr || it.is_live()) && it.end_offset() < self.end_offset)
+    }
+
     pub fn has_min_isr(&self) -> bool {
         self.has_min_isr
     }

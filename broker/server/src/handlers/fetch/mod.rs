@@ -8,6 +8,7 @@ mod session;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use indexmap::IndexMap;
 use millrace_log::Slice;
@@ -16,14 +17,17 @@ use millrace_wire::ErrorCode;
 use millrace_wire::fetch::{PartitionResponse, Request, TopicResponse};
 
 use lease::Lease;
-use read::{Allowance, Reading, Wanted};
+use read::{Allowance, Asker, Detour, Reading, Wanted};
 use response::Response;
 use session::Session;
 pub use session::Sessions;
 
 use super::by_owner::ByOwner;
+use crate::replica_log::Reader;
 use crate::shard::Shard;
 
+const INSPECTOR_ID: i32 = -2;
+const FIRST_VERSION_WITH_RACKS: i16 = 11;
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
 /// With the framing, a response must fit its 31-bit length.
 const MAX_RESPONSE_BYTES: usize = 1 << 30;
@@ -31,17 +35,29 @@ const MAX_RESPONSE_BYTES: usize = 1 << 30;
 /// By slot, in the order of the response. `None` only while a read is under way.
 type Readings = IndexMap<usize, Option<Result<Reading, ErrorCode>>, foldhash::fast::RandomState>;
 
+/// `is_followed` says that another request has come behind this one.
 pub async fn handle(
     shard: &Rc<Shard>,
     sessions: &mut Sessions,
     request: Request,
     version: i16,
     socket: &Socket,
+    is_followed: bool,
 ) -> Response {
     let mut session = match sessions.open(shard, &request, version >= FIRST_VERSION_WITH_TOPIC_IDS) {
         Ok(session) => session,
         Err(code) => return Response { error: Some(code), ..Response::default() },
     };
+    let reader = match request.replica_id {
+        id @ 0.. => Reader::Follower { id, broker_epoch: request.replica_epoch },
+        INSPECTOR_ID => Reader::Inspector,
+        _ if version < FIRST_VERSION_WITH_RACKS => Reader::LeaderOnlyConsumer,
+        _ => Reader::Consumer,
+    };
+    let is_follower = matches!(reader, Reader::Follower { .. });
+    let has_rack = reader == Reader::Consumer && shard.node.config.replication.rack_aware_reads;
+    let rack = (has_rack && !request.rack.is_empty()).then(|| request.rack.as_str().into());
+    let asker = Asker { reader, rack, watch: session.watch.clone() };
     let Request { max_wait_ms, min_bytes, max_bytes, read_committed, .. } = request;
     drop(request);
     let config = &shard.node.config;
@@ -55,20 +71,22 @@ pub async fn handle(
         let ranges = shard.node.descriptors.ranges_per_fetch;
         let allowance =
             Allowance { version, bytes: max_bytes, ranges, first_is_free: true, may_hold_files: true };
-        read_due(shard, &mut session, allowance, &mut readings, &mut tally).await;
+        read_due(shard, &mut session, &asker, allowance, &mut readings, &mut tally).await;
         if tally.is_final || tally.bytes >= min_bytes || tally.ranges >= ranges || session.entries.is_empty()
         {
             break;
         }
-        let news = async {
-            let _: () = session.watch.news().await;
-            Some(())
-        };
-        let hung_up = async {
-            socket.hung_up().await;
+        let news = session.watch.news().map(Some);
+        // A follower with more partitions to ask for sends a request behind its fetch, to end the wait.
+        let interrupted = async {
+            match is_follower {
+                true if is_followed => {}
+                true => socket.readable().await,
+                false => socket.hung_up().await,
+            }
             None
         };
-        let woken = timeout_at(deadline, futures_lite::future::or(news, hung_up)).await.flatten();
+        let woken = timeout_at(deadline, futures_lite::future::or(news, interrupted)).await.flatten();
         if woken.is_none() || Instant::now() >= deadline {
             break;
         }
@@ -97,6 +115,7 @@ fn weigh(reading: &Result<Reading, ErrorCode>) -> (u64, usize) {
 async fn read_due(
     shard: &Rc<Shard>,
     session: &mut Session,
+    asker: &Asker,
     allowance: Allowance,
     readings: &mut Readings,
     tally: &mut Tally,
@@ -121,16 +140,27 @@ async fn read_due(
     let leased = tally.lease.resize(tally.ranges + each * groups.len()) - tally.ranges;
     let allowance = allowance.with_files(leased / groups.len().max(1));
     let calls = groups.into_iter().map(|(owner, wanted)| {
-        let watch = session.watch.clone();
-        shard.call(owner, move |owner| read::read_all(owner, wanted, watch, allowance))
+        let asker = asker.clone();
+        shard.call(owner, move |owner| read::read_all(owner, wanted, asker, allowance))
     });
     for (slot, reading) in join_all(calls).await.into_iter().flatten() {
         let (bytes, ranges) = weigh(&reading);
         (tally.bytes, tally.ranges) = (tally.bytes + bytes, tally.ranges + ranges);
-        tally.is_final |= reading.as_ref().map_or(true, |it| it.held_back || it.diverging_epoch.is_some());
+        tally.is_final |= reading.as_ref().map_or(true, |it| it.held_back || it.detour.is_some());
+        if let (Reader::Follower { .. }, Ok(reading)) = (asker.reader, &reading) {
+            tally.is_final |= is_urgent_for_follower(shard, session.entries[slot].told, reading);
+        }
         readings[&slot] = Some(reading);
     }
     tally.lease.resize(tally.ranges);
+}
+
+/// DeleteRecords waits until followers have the new start, and their consumers wait for the high watermark.
+fn is_urgent_for_follower(shard: &Shard, told: Option<(i64, i64)>, reading: &Reading) -> bool {
+    told.is_none_or(|(high_watermark, log_start_offset)| {
+        log_start_offset != reading.log_start_offset
+            || (high_watermark != reading.high_watermark && shard.replication.serves_consumers_from_followers)
+    })
 }
 
 /// Applies the response's byte limit, which each owner had all of, and leaves out what the client knows.
@@ -148,9 +178,10 @@ fn assemble(session: &mut Session, readings: Readings, max_bytes: u32, read_comm
             log_start_offset: -1,
             aborted: None,
             diverging_epoch: None,
+            preferred_replica: None,
             records_bytes: 0,
         };
-        let mut unfinished = true;
+        let (mut unfinished, mut must_tell) = (true, true);
         match reading.expect("every read has ended") {
             Err(code) => partition.error = Some(code),
             Ok(reading) => {
@@ -165,15 +196,18 @@ fn assemble(session: &mut Session, readings: Readings, max_bytes: u32, read_comm
                 partition.last_stable_offset = reading.high_watermark;
                 partition.log_start_offset = reading.log_start_offset;
                 partition.aborted = read_committed.then(Vec::new);
-                partition.diverging_epoch = reading.diverging_epoch;
-                unfinished =
-                    entry.asked.fetch_offset < reading.high_watermark || reading.diverging_epoch.is_some();
+                match reading.detour {
+                    Some(Detour::Truncate(epoch, end_offset)) => partition.diverging_epoch = Some((epoch, end_offset)),
+                    Some(Detour::Restart) => partition.error = Some(ErrorCode::OffsetOutOfRange),
+                    Some(Detour::FetchFrom(broker)) => partition.preferred_replica = Some(broker),
+                    None => (unfinished, must_tell) = (entry.asked.fetch_offset < reading.limit_offset, false),
+                }
             }
         }
         let told = Some((partition.high_watermark, partition.log_start_offset));
         let is_news = std::mem::replace(&mut entry.told, told) != told;
         let has_records = partition.records_bytes > 0;
-        if is_news || has_records || partition.error.is_some() || partition.diverging_epoch.is_some() {
+        if is_news || has_records || must_tell {
             match response.topics.last_mut().filter(|topic| topic.topic == entry.topic) {
                 Some(topic) => topic.partitions.push(partition),
                 None => response

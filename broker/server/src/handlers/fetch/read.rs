@@ -4,12 +4,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use millrace_log::{Disk, Slice};
-use millrace_runtime::{File, RingDisk};
+use millrace_runtime::{File, RingDisk, steady_ms};
+use millrace_state::metadata::NodeId;
 use millrace_wire::batch::Compression;
 use millrace_wire::fetch::Partition as Asked;
 use millrace_wire::{ErrorCode, TopicId, TopicPartition};
 
 use crate::partition::Partition;
+use crate::replica_log::{Access, Reader};
 use crate::shard::Shard;
 use crate::watch::Watch;
 
@@ -19,6 +21,15 @@ const COPIED_BYTES_PER_READ: usize = 1 << 20;
 /// What a fetch without leased files takes from one shard, unless its first batch is larger.
 const BYTES_WITHOUT_FILES: u32 = 256 << 10;
 const FIRST_VERSION_WITH_ZSTD: i16 = 10;
+
+/// Who fetches.
+#[derive(Clone)]
+pub struct Asker {
+    pub reader: Reader,
+    /// A consumer's, if it may be sent to a replica near it.
+    pub rack: Option<Arc<str>>,
+    pub watch: Arc<Watch>,
+}
 
 pub struct Wanted {
     pub slot: usize,
@@ -48,32 +59,39 @@ impl Allowance {
 pub struct Reading {
     pub high_watermark: i64,
     pub log_start_offset: i64,
+    /// The end of what this reader may have.
+    pub limit_offset: i64,
     pub records: Slice<File>,
-    /// Where the client's log parts from ours: an epoch and its end.
-    pub diverging_epoch: Option<(i32, i64)>,
+    pub detour: Option<Detour>,
     /// A limit kept records back, so waiting for more would not help.
     pub held_back: bool,
+}
+
+/// What a reader must do before it gets records.
+#[derive(Clone, Copy)]
+pub enum Detour {
+    /// Cut its log at the end of this epoch, which is at this offset.
+    Truncate(i32, i64),
+    /// Empty its log, and copy from the leader's start.
+    Restart,
+    FetchFrom(NodeId),
 }
 
 pub async fn read_all(
     shard: Rc<Shard>,
     wanted: Vec<Wanted>,
-    watch: Arc<Watch>,
+    asker: Asker,
     mut allowance: Allowance,
 ) -> Vec<(usize, Result<Reading, ErrorCode>)> {
     let mut readings = Vec::with_capacity(wanted.len());
     let mut copied_bytes = 0;
     for Wanted { slot, topic, asked } in wanted {
-        let reading = match shard.partition(TopicPartition { topic, partition: asked.index }) {
-            Ok(partition) => {
-                // Before the read, so that no commit can fall between the two.
-                partition.watch(&watch, slot);
-                read(&partition, asked, allowance).await.inspect_err(|&code| {
-                    if code == ErrorCode::KafkaStorageError {
-                        shard.complaints.warn(format_args!("cannot read {partition}"));
-                    }
-                })
-            }
+        let reading = match shard.replica(TopicPartition { topic, partition: asked.index }) {
+            Ok(partition) => read(&shard, &partition, slot, asked, &asker, allowance).await.inspect_err(|&code| {
+                if code == ErrorCode::KafkaStorageError {
+                    shard.complaints.warn(format_args!("cannot read {partition}"));
+                }
+            }),
             Err(code) => Err(code),
         };
         if let Ok(Reading { records, .. }) = &reading {
@@ -94,45 +112,100 @@ pub async fn read_all(
     readings
 }
 
-async fn read(partition: &Partition, asked: Asked, allowance: Allowance) -> Result<Reading, ErrorCode> {
-    partition.check_epoch(asked.current_leader_epoch)?;
+async fn read(
+    shard: &Shard,
+    partition: &Rc<Partition>,
+    slot: usize,
+    asked: Asked,
+    asker: &Asker,
+    allowance: Allowance,
+) -> Result<Reading, ErrorCode> {
+    let follower = match asker.reader {
+        Reader::Follower { id, .. } => Some(id),
+        _ => None,
+    };
+    let access = partition.replica().admit(asker.reader, &asked, steady_ms());
+    if follower.is_some() {
+        partition.settle();
+    }
+    // Before the first await, so that no change can fall between the two.
+    match asker.reader {
+        Reader::Consumer | Reader::LeaderOnlyConsumer => partition.watch(&asker.watch, slot),
+        Reader::Inspector | Reader::Follower { .. } => partition.watch_end(&asker.watch, slot),
+    }
+    let (limit_offset, detour) = match access {
+        Ok(Access::Below(offset)) => {
+            let nearer = asker.rack.as_ref().and_then(|rack| nearer_replica(shard, partition, rack, asked));
+            (offset, nearer.map(Detour::FetchFrom))
+        }
+        Ok(Access::Diverged(epoch, end_offset)) => (i64::MAX, Some(Detour::Truncate(epoch, end_offset))),
+        Err(ErrorCode::OffsetOutOfRange) if follower.is_some() => (i64::MAX, Some(Detour::Restart)),
+        Err(code) => return Err(code),
+    };
     if allowance.version < FIRST_VERSION_WITH_ZSTD
         && partition.settings().rules.target_compression == Some(Compression::Zstd)
     {
         return Err(ErrorCode::UnsupportedCompressionType);
     }
-    let log = partition.log();
-    let mut reading = Reading {
+    let reading = Reading {
         high_watermark: partition.high_watermark(),
-        log_start_offset: log.start_offset(),
+        log_start_offset: partition.log().start_offset(),
+        limit_offset,
         records: Slice::Empty,
-        diverging_epoch: None,
+        detour,
         held_back: false,
     };
-    if asked.fetch_offset < reading.log_start_offset {
-        return Err(ErrorCode::OffsetOutOfRange);
-    }
-    if asked.last_fetched_epoch >= 0 {
-        let (epoch, end_offset) =
-            log.end_of_epoch(asked.last_fetched_epoch).ok_or(ErrorCode::OffsetOutOfRange)?;
-        if epoch < asked.last_fetched_epoch || end_offset < asked.fetch_offset {
-            return Ok(Reading { diverging_epoch: Some((epoch, end_offset)), ..reading });
-        }
-    }
-    if asked.fetch_offset > log.end_offset() {
-        return Err(ErrorCode::OffsetOutOfRange);
-    }
-    if asked.fetch_offset >= reading.high_watermark {
+    if detour.is_some() || asked.fetch_offset >= limit_offset {
         return Ok(reading);
     }
+    let Some(rate) = follower.and_then(|follower| throttle_rate(shard, partition, follower)) else {
+        return fill(reading, partition, asked, allowance).await;
+    };
+    let throttle = &shard.node.throttles.leader;
+    if !throttle.is_open(steady_ms()) {
+        return Ok(reading);
+    }
+    let reading = Box::pin(fill(reading, partition, asked, allowance)).await?;
+    throttle.charge(reading.records.len(), rate, steady_ms());
+    Ok(reading)
+}
+
+fn throttle_rate(shard: &Shard, partition: &Partition, follower: NodeId) -> Option<u64> {
+    let is_throttled = partition.replica().as_leader(|it| it.is_in_isr(follower)) == Some(false)
+        && partition.settings().leader_throttled.covers(partition.id.partition, shard.node.id);
+    is_throttled.then(|| shard.view().leader_throttle_rate).flatten()
+}
+
+/// The most advanced in-sync follower in the consumer's rack, unless the leader is in that rack too.
+fn nearer_replica(shard: &Shard, partition: &Partition, rack: &str, asked: Asked) -> Option<NodeId> {
+    let image = shard.image();
+    let is_near = |broker: NodeId| image.brokers.get(&broker).is_some_and(|it| it.rack.as_deref() == Some(rack));
+    if is_near(shard.node.id) {
+        return None;
+    }
+    partition.replica().as_leader(|leadership| {
+        let near = leadership.holders_of(asked.fetch_offset).filter(|&(broker, _)| is_near(broker));
+        near.max_by_key(|&(_, end_offset)| end_offset).map(|(broker, _)| broker)
+    })?
+}
+
+async fn fill(
+    mut reading: Reading,
+    partition: &Partition,
+    asked: Asked,
+    allowance: Allowance,
+) -> Result<Reading, ErrorCode> {
+    let log = partition.log();
     let max_bytes = allowance.bytes.min(asked.max_bytes.max(0) as u32);
     if allowance.ranges > 0 && (max_bytes > 0 || allowance.first_is_free) {
         let found =
-            log.read_on(asked.fetch_offset, reading.high_watermark, max_bytes, allowance.first_is_free);
+            log.read_on(asked.fetch_offset, reading.limit_offset, max_bytes, allowance.first_is_free);
         let (records, next_offset) = found.await.map_err(|error| error.code())?;
+        // Under a new leader, this log may have been cut while the read waited.
+        partition.replica().check_epoch(asked.current_leader_epoch)?;
         // An empty read that no limit explains has met a gap that compaction left at the end.
         reading.held_back =
-            next_offset < reading.high_watermark && !(records.is_empty() && allowance.first_is_free);
+            next_offset < reading.limit_offset && !(records.is_empty() && allowance.first_is_free);
         reading.records = match records {
             Slice::File { file, position, len } if len <= COPIED_RANGE_BYTES || !allowance.may_hold_files => {
                 let copy = RingDisk.read_at(&file, position, len as usize).await;

@@ -108,7 +108,7 @@ impl Sessions {
             session.update(request);
             if request.session_epoch == FIRST_EPOCH
                 && (1..=most).contains(&session.entries.len())
-                && admit(node)
+                && admit(node, request)
             {
                 session.counted_in = Some(node.clone());
                 (session.id, session.next_epoch, session.by_id) = (fastrand::i32(1..), 1, by_id);
@@ -144,7 +144,8 @@ impl Sessions {
     }
 }
 
-fn admit(node: &Node) -> bool {
-    let one_more = |count| (count < node.config.max_fetch_sessions).then_some(count + 1);
+/// A follower always gets a session, as its fetches name thousands of partitions.
+fn admit(node: &Node, request: &Request) -> bool {
+    let one_more = |count| (count < node.config.max_fetch_sessions || request.replica_id >= 0).then_some(count + 1);
     node.fetch_sessions.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).is_ok()
 }

@@ -1,0 +1,117 @@
+//! Opening a shard's logs, and what to do about those that are missing or damaged.
+//!
+//! The controller must know that a replica has lost data before that replica can lead or be counted on.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use millrace_log::{Log, LogError};
+use millrace_runtime::{self as runtime, RingDisk, now_ms};
+use millrace_state::controller::{Command, MAX_ITEMS_PER_COMMAND, Outcome};
+use millrace_wire::TopicPartition;
+use tracing::{error, warn};
+
+use super::{PlacedTopic, Shard};
+use crate::partition::Partition;
+
+/// Each holds a thread of the disk pool, and an open file or two.
+pub(super) const OPENED_AT_ONCE: usize = 8;
+const REPORT_PAUSE: Duration = Duration::from_millis(250);
+const PATROL_PAUSE: Duration = Duration::from_secs(1);
+
+pub(super) type Place<'a> = (TopicPartition, &'a PlacedTopic, PathBuf);
+
+impl Shard {
+    /// Puts each log in the shard's map, with no role yet. With `emptied`, what it holds is set aside.
+    pub(super) async fn open_all(&self, places: Vec<Place<'_>>, emptied: bool) {
+        let open = |place| async move { (self.open(&place, emptied).await, place) };
+        let opened: Vec<_> = stream::iter(places).map(open).buffer_unordered(OPENED_AT_ONCE).collect().await;
+        let lost = opened.iter().filter(|(log, (id, topic, _))| {
+            let is_known = self.partitions.borrow().get(id).is_some_and(Option::is_none);
+            has_peers(*id, topic) && log.as_ref().map_or(!is_known, Log::has_lost_data)
+        });
+        let position = self.report_lost(lost.map(|(_, (id, ..))| *id).collect()).await;
+        for (log, (id, topic, _)) in opened {
+            let partition = async {
+                let log = log?;
+                let first_position = if log.has_lost_data() { position } else { 0 };
+                log.forget_loss().await?;
+                Ok::<_, LogError>(Partition::new(id, topic, log, self.replication.clone(), first_position))
+            };
+            let offline = |error: &_| error!("{}-{} is offline: {error}", topic.image.name, id.partition);
+            let partition = partition.await.inspect_err(offline).ok();
+            self.partitions.borrow_mut().insert(id, partition);
+        }
+    }
+
+    async fn open(&self, (id, topic, dir): &Place<'_>, emptied: bool) -> Result<Log<RingDisk>, LogError> {
+        runtime::pause().await;
+        let (store, config) = (&self.store, &topic.settings.log);
+        if !emptied {
+            match Log::open(store.clone(), dir.clone(), id.topic, config.clone(), now_ms()).await {
+                Err(error) if error.is_damage() && has_peers(*id, topic) => warn_of_rebuild(&error),
+                other => return other,
+            }
+        }
+        Log::open_emptied(store.clone(), dir.clone(), id.topic, config.clone(), now_ms()).await
+    }
+
+    /// Insists until the controller knows, and returns the position of an image that shows it.
+    pub(super) async fn report_lost(&self, lost: Vec<TopicPartition>) -> u64 {
+        let mut position = 0;
+        for partitions in lost.chunks(MAX_ITEMS_PER_COMMAND) {
+            position = loop {
+                let command = Command::ReplicasLost {
+                    broker: self.node.id,
+                    broker_epoch: self.control().broker_epoch(),
+                    partitions: partitions.to_vec(),
+                    at_start: self.applied_everywhere.get() == 0,
+                };
+                match self.control().submit(command).await {
+                    Ok((Outcome::Done(Ok(())), position)) => break position,
+                    _ => runtime::sleep(REPORT_PAUSE).await,
+                }
+            };
+        }
+        position
+    }
+
+    /// Takes replicas that have gone offline out of service, and starts the damaged ones afresh.
+    pub(super) async fn patrol(self: Rc<Self>) {
+        loop {
+            runtime::sleep(PATROL_PAUSE).await;
+            let is_failed = |it: &Rc<Partition>| it.has_peers() && !it.is_closed() && it.log().is_offline();
+            if !self.partitions.borrow().values().flatten().any(is_failed) {
+                continue;
+            }
+            let _changing = self.changing_partitions.lock().await;
+            let (view, mut damaged, mut broken) = (self.view(), Vec::new(), Vec::new());
+            for partition in self.open_partitions().into_iter().filter(is_failed) {
+                let is_placed = |topic: &&PlacedTopic| topic.owner(partition.id.partition).is_ok();
+                let Some(topic) = view.topic(partition.id.topic).filter(is_placed) else { continue };
+                match partition.log().offline_cause().filter(LogError::is_damage) {
+                    Some(cause) => {
+                        warn_of_rebuild(&cause);
+                        damaged.push((partition.id, topic, partition.log().dir().to_owned()));
+                    }
+                    None => broken.push(partition.id),
+                }
+                partition.abandon().await;
+            }
+            self.report_lost(broken).await;
+            self.open_all(damaged, true).await;
+        }
+    }
+}
+
+fn has_peers(id: TopicPartition, topic: &PlacedTopic) -> bool {
+    topic.image.partitions[id.partition as usize].replicas.len() > 1
+}
+
+fn warn_of_rebuild(cause: &LogError) {
+    if let LogError::Damaged { path, problem } = cause {
+        warn!("{path:?} is damaged: {problem}. The partition will be copied from another replica");
+    }
+}

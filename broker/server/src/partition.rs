@@ -188,7 +188,13 @@ impl Partition {
     }
 
     /// `listener` hears what becomes of an append. `timeout_ms` bounds the wait for followers.
-    pub fn await_verdict(&self, ticket: Ticket, timeout_ms: i64, listener: Rc<dyn CommitListener>, tag: usize) {
+    pub fn await_verdict(
+        &self,
+        ticket: Ticket,
+        timeout_ms: i64,
+        listener: Rc<dyn CommitListener>,
+        tag: usize,
+    ) {
         let has_deadline = self.has_peers() && ticket.acks() == Acks::All;
         let deadline_ms = if has_deadline { steady_ms() + timeout_ms.min(MAX_WAIT_MS) } else { i64::MAX };
         self.waiters.borrow_mut().push(Waiter { ticket, deadline_ms, listener, tag });
@@ -202,7 +208,8 @@ impl Partition {
     ) -> impl Future<Output = Result<i64, ErrorCode>> + use<> {
         let (sender, committed) = oneshot::channel();
         let appended = BatchHeader::parse(&batch).map_err(|_| ErrorCode::CorruptMessage).and_then(|header| {
-            let (appended, ticket) = self.append(batch, &header, Acks::All, now_ms()).map_err(|it| it.code)?;
+            let (appended, ticket) =
+                self.append(batch, &header, Acks::All, now_ms()).map_err(|it| it.code)?;
             self.await_verdict(ticket, MAX_WAIT_MS, Rc::new(Cell::new(Some(sender))), 0);
             Ok(appended)
         });

@@ -93,7 +93,15 @@ pub struct ReplicaLog<D: Disk> {
 impl<D: Disk> ReplicaLog<D> {
     pub fn new(id: TopicPartition, log: Log<D>, config: ReplicaConfig) -> Self {
         let replica = RefCell::new(Replica::new(config));
-        Self { id, log, replica, changing: Mutex::new(()), is_settling: Cell::new(false), run: Cell::new(0), kept_offset: Cell::new(-1) }
+        Self {
+            id,
+            log,
+            replica,
+            changing: Mutex::new(()),
+            is_settling: Cell::new(false),
+            run: Cell::new(0),
+            kept_offset: Cell::new(-1),
+        }
     }
 
     pub fn log(&self) -> &Log<D> {
@@ -299,7 +307,10 @@ impl<D: Disk> ReplicaLog<D> {
                     false => Box::pin(log.truncate_to(log.high_watermark())).await?,
                 };
                 let from = asked.fetch_offset;
-                tracing::info!("cut {:?} from offset {from} back to {end_offset}, to match its leader", log.dir());
+                tracing::info!(
+                    "cut {:?} from offset {from} back to {end_offset}, to match its leader",
+                    log.dir()
+                );
             }
             (None, None) => {
                 let is_checked = rules.holds(Rule::CheckFetchedBatches);

@@ -43,7 +43,9 @@ impl Watchers {
     pub fn add(&mut self, watch: &Arc<Watch>, slot: usize) {
         // A session has one slot for a partition, and is often the only one that watches it.
         let watch = Arc::downgrade(watch);
-        if let Some(known) = self.0.iter_mut().rev().take(4).find(|it| it.watch.ptr_eq(&watch) && it.slot == slot) {
+        if let Some(known) =
+            self.0.iter_mut().rev().take(4).find(|it| it.watch.ptr_eq(&watch) && it.slot == slot)
+        {
             known.is_hinted = false;
             return;
         }

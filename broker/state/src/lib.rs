@@ -5,6 +5,6 @@
 pub mod controller;
 pub mod group;
 pub mod metadata;
-pub mod safety;
 pub mod replica;
+pub mod safety;
 pub mod settings;

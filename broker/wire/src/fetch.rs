@@ -159,7 +159,14 @@ fn read_partition(reader: &mut Reader<'_>, version: i16) -> Result<Partition, Wi
     let log_start_offset = if version >= 5 { reader.i64()? } else { -1 };
     let max_bytes = reader.i32()?;
     reader.skip_tags()?;
-    Ok(Partition { index, current_leader_epoch, fetch_offset, last_fetched_epoch, log_start_offset, max_bytes })
+    Ok(Partition {
+        index,
+        current_leader_epoch,
+        fetch_offset,
+        last_fetched_epoch,
+        log_start_offset,
+        max_bytes,
+    })
 }
 
 pub fn encode_request(head: &RequestHead, request: &Request) -> Bytes {

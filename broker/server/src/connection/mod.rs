@@ -129,7 +129,8 @@ impl Connection<'_> {
                 let is_followed = frame.is_followed;
                 drop((head, frame));
                 self.replies.all_sent().await;
-                let response = fetch::handle(self.shard, sessions, request, version, &self.socket, is_followed).await;
+                let response =
+                    fetch::handle(self.shard, sessions, request, version, &self.socket, is_followed).await;
                 let bytes = response.framing_bytes();
                 let sending = response.send(correlation_id, version, &self.socket);
                 self.shard.memory.unsent.deliver(bytes, self.patience, sending).await

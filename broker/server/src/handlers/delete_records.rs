@@ -24,9 +24,9 @@ pub async fn handle(call: &Call, request: DeleteRecordsRequest) -> DeleteRecords
     });
     let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
     let mut answers = by_owner::ask(&call.shard, questions.clone(), delete).await;
-    let deleted = questions.zip(&answers).filter_map(|((name, index, _), answer)| {
-        Some((name, index, (answer.ok()?, deadline)))
-    });
+    let deleted = questions
+        .zip(&answers)
+        .filter_map(|((name, index, _), answer)| Some((name, index, (answer.ok()?, deadline))));
     let awaited = by_owner::ask(&call.shard, deleted, await_followers).await;
     answers.iter_mut().filter(|answer| answer.is_ok()).zip(awaited).for_each(|(answer, last)| *answer = last);
     let mut answers = answers.into_iter();
@@ -61,9 +61,16 @@ async fn delete(partition: Rc<Partition>, (offset, internal): (i64, bool)) -> Re
 }
 
 /// The records count as deleted only once no live replica could bring them back by being elected.
-async fn await_followers(partition: Rc<Partition>, (start_offset, deadline): (i64, Instant)) -> Result<i64, ErrorCode> {
+async fn await_followers(
+    partition: Rc<Partition>,
+    (start_offset, deadline): (i64, Instant),
+) -> Result<i64, ErrorCode> {
     loop {
-        match partition.replica().as_leader(Leadership::lowest_start_offset).filter(|_| !partition.is_closed()) {
+        match partition
+            .replica()
+            .as_leader(Leadership::lowest_start_offset)
+            .filter(|_| !partition.is_closed())
+        {
             None => return Err(ErrorCode::NotLeaderOrFollower),
             Some(lowest) if lowest.is_none_or(|offset| offset >= start_offset) => return Ok(start_offset),
             Some(_) if Instant::now() >= deadline => return Err(ErrorCode::RequestTimedOut),

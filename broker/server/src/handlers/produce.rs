@@ -201,7 +201,12 @@ impl Appending {
     }
 
     /// The response once every batch is committed or refused. Empty under `acks=0`.
-    pub async fn finish(mut self, memory: Permit, correlation_id: i32, version: i16) -> Result<Bytes, Closing> {
+    pub async fn finish(
+        mut self,
+        memory: Permit,
+        correlation_id: i32,
+        version: i16,
+    ) -> Result<Bytes, Closing> {
         // Producers that wait for followers must not hold the memory that the followers' fetches need.
         if !self.writes.is_empty() {
             for write in self.writes {

@@ -94,7 +94,7 @@ impl Link {
         while self.absorb() {
             let Err(error) = self.fetch_until_done().await else { continue };
             self.failures += 1;
-            if self.failures % QUIET_FAILURES == 0 {
+            if self.failures.is_multiple_of(QUIET_FAILURES) {
                 self.shard.complaints.warn(format_args!("cannot copy from broker {}: {error}", self.leader));
             }
             timeout(self.backoff(self.failures), self.shard.replication.links.news(self.leader)).await;
@@ -110,7 +110,9 @@ impl Link {
     /// Takes in the changed partitions, and says whether any is left to copy.
     fn absorb(&mut self) -> bool {
         let mut changed = self.shard.replication.links.changed.borrow_mut();
-        for (id, partition) in std::mem::take(changed.get_mut(&self.leader).expect("only this task removes it")) {
+        for (id, partition) in
+            std::mem::take(changed.get_mut(&self.leader).expect("only this task removes it"))
+        {
             let follows = !partition.is_closed() && partition.replica().followed() == Some(self.leader);
             let earlier = match follows {
                 true => self.slots.insert(id, Slot { partition, failures: 0, rests_until: None }),
@@ -140,7 +142,8 @@ impl Link {
         while self.absorb() {
             let request = self.next_request(&mut session);
             if session.told.is_empty() {
-                let until = self.resting.first().map_or_else(|| Instant::now() + patience, |&(until, _)| until);
+                let until =
+                    self.resting.first().map_or_else(|| Instant::now() + patience, |&(until, _)| until);
                 timeout_at(until, links.news(self.leader)).await;
                 session = Session { id: session.id, ..Session::default() };
                 continue;
@@ -218,7 +221,9 @@ impl Link {
         }
         // The role may have changed with a notice still to come.
         let replica = partition.replica();
-        replica.position(node.config.replication.fetch_max_bytes).filter(|_| replica.followed() == Some(self.leader))
+        replica
+            .position(node.config.replication.fetch_max_bytes)
+            .filter(|_| replica.followed() == Some(self.leader))
     }
 
     fn throttle_rate(&self, partition: &Partition) -> Option<u64> {
@@ -247,7 +252,9 @@ impl Link {
             let TopicRef::Id(topic_id) = topic.topic else { continue };
             for (answer, records) in topic.partitions {
                 let id = TopicPartition { topic: topic_id, partition: answer.index };
-                let (Some(slot), Some(&asked)) = (self.slots.get(&id), session.told.get(&id)) else { continue };
+                let (Some(slot), Some(&asked)) = (self.slots.get(&id), session.told.get(&id)) else {
+                    continue;
+                };
                 has_records |= !records.is_empty();
                 if let Some(rate) = self.throttle_rate(&slot.partition) {
                     self.shard.node.throttles.follower.charge(answer.records_bytes, rate, steady_ms());
@@ -261,9 +268,11 @@ impl Link {
             slot.failures = if outcome.is_ok() { 0 } else { slot.failures + 1 };
             let Err(error) = outcome else { continue };
             let failures = slot.failures;
-            if failures % QUIET_FAILURES == 0 || (failures == 1 && !passes_by_itself(&error)) {
+            if failures.is_multiple_of(QUIET_FAILURES) || (failures == 1 && !passes_by_itself(&error)) {
                 let (partition, leader) = (&slot.partition, self.leader);
-                self.shard.complaints.warn(format_args!("cannot copy {partition} from broker {leader}: {error}"));
+                self.shard
+                    .complaints
+                    .warn(format_args!("cannot copy {partition} from broker {leader}: {error}"));
             }
             self.rest(id, self.backoff(failures));
         }
@@ -290,7 +299,11 @@ fn passes_by_itself(error: &FollowError) -> bool {
         error,
         FollowError::Log(LogError::Closed)
             | FollowError::Refused(
-                NotLeaderOrFollower | FencedLeaderEpoch | UnknownLeaderEpoch | UnknownTopicId | UnknownTopicOrPartition
+                NotLeaderOrFollower
+                    | FencedLeaderEpoch
+                    | UnknownLeaderEpoch
+                    | UnknownTopicId
+                    | UnknownTopicOrPartition
             )
     )
 }

@@ -42,9 +42,16 @@ impl Peer {
         };
         let mut failure = io::Error::other("its name has no address");
         for address in addresses {
-            match timeout(CONNECT_TIMEOUT, Socket::connect(address)).await.unwrap_or_else(|| Err(timed_out())) {
+            match timeout(CONNECT_TIMEOUT, Socket::connect(address)).await.unwrap_or_else(|| Err(timed_out()))
+            {
                 Ok(socket) => {
-                    return Ok(Self { socket, patience, buffer: BytesMut::new(), fetch_id: 0, is_nudged: false });
+                    return Ok(Self {
+                        socket,
+                        patience,
+                        buffer: BytesMut::new(),
+                        fetch_id: 0,
+                        is_nudged: false,
+                    });
                 }
                 Err(error) => failure = error,
             }
@@ -70,7 +77,9 @@ impl Peer {
     }
 
     async fn send(&self, frame: &[u8]) -> io::Result<()> {
-        timeout(self.patience, self.socket.send(&mut [IoSlice::new(frame)], false)).await.ok_or_else(timed_out)?
+        timeout(self.patience, self.socket.send(&mut [IoSlice::new(frame)], false))
+            .await
+            .ok_or_else(timed_out)?
     }
 
     /// Ends once the answer has begun to arrive. It may be dropped at any time.
@@ -106,7 +115,9 @@ impl Peer {
         self.fill(LENGTH_BYTES).await?;
         let size = self.buffer.get_u32() as usize;
         if size > max_bytes {
-            return Err(io::Error::other(format!("its answer has {size} bytes, over the limit of {max_bytes}")));
+            return Err(io::Error::other(format!(
+                "its answer has {size} bytes, over the limit of {max_bytes}"
+            )));
         }
         self.fill(size).await?;
         Ok(self.buffer.split_to(size).freeze())

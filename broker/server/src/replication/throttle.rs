@@ -26,7 +26,8 @@ impl Throttle {
     pub fn charge(&self, bytes: u32, bytes_per_s: u64, steady_ms: i64) {
         /// So that raising a very low rate takes effect soon.
         const MAX_DEBT_US: i64 = 60_000_000;
-        let (cost_us, now_us) = ((u64::from(bytes) * 1_000_000 / bytes_per_s.max(1)) as i64, steady_ms * 1000);
+        let (cost_us, now_us) =
+            ((u64::from(bytes) * 1_000_000 / bytes_per_s.max(1)) as i64, steady_ms * 1000);
         let paid = |paid_us: i64| Some((paid_us.max(now_us - BURST_US) + cost_us).min(now_us + MAX_DEBT_US));
         let _ = self.paid_us.fetch_update(Ordering::Relaxed, Ordering::Relaxed, paid);
     }

@@ -18,11 +18,7 @@ use crate::partition::Partition;
 const CLOSED_AT_ONCE: usize = 32;
 
 impl Shard {
-    fn owned<'a>(
-        &'a self,
-        view: &'a View,
-        topics: &'a [TopicId],
-    ) -> impl Iterator<Item = Place<'a>> {
+    fn owned<'a>(&'a self, view: &'a View, topics: &'a [TopicId]) -> impl Iterator<Item = Place<'a>> {
         topics.iter().filter_map(|&id| view.topic(id)).flat_map(|topic| {
             let owned = topic.owned_by(self.id, &self.node.folders);
             owned.map(move |(partition, dir)| {
@@ -54,7 +50,8 @@ impl Shard {
         let _changing = self.changing_partitions.lock().await;
         let open = |id| self.partitions.borrow().get(&id).cloned().flatten();
         if !self.is_stopping.get() {
-            self.open_all(self.owned(after, changed).filter(|&(id, ..)| open(id).is_none()).collect(), false).await;
+            self.open_all(self.owned(after, changed).filter(|&(id, ..)| open(id).is_none()).collect(), false)
+                .await;
         }
         let update = async |(id, topic, _): Place<'_>| {
             if let Some(partition) = open(id).filter(|partition| !partition.is_closed()) {

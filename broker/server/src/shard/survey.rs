@@ -56,7 +56,10 @@ pub(super) async fn find_partitions(node: &Node, image: &Image) -> Result<Survey
             } else if stored.is_some_and(|id| image.deleted_topics.contains(&id)) {
                 info!("removing {:?}, whose topic was deleted", root.join(name));
                 RingDisk.remove_dir_all(&root.join(name)).await.map_err(failed)?;
-            } else if stored.and_then(|id| image.topics.get(&id)?.partitions.get(partition as usize)).is_some_and(|it| !it.replicas.contains(&node.id)) {
+            } else if stored
+                .and_then(|id| image.topics.get(&id)?.partitions.get(partition as usize))
+                .is_some_and(|it| !it.replicas.contains(&node.id))
+            {
                 info!("removing {:?}, which has moved to other brokers", root.join(name));
                 RingDisk.remove_dir_all(&root.join(name)).await.map_err(failed)?;
             } else {
@@ -65,7 +68,11 @@ pub(super) async fn find_partitions(node: &Node, image: &Image) -> Result<Survey
         }
     }
     let replicated = image.topics.values().flat_map(|topic| {
-        let held = topic.partitions.iter().zip(0..).filter(|(it, _)| it.replicas.len() > 1 && it.replicas.contains(&node.id));
+        let held = topic
+            .partitions
+            .iter()
+            .zip(0..)
+            .filter(|(it, _)| it.replicas.len() > 1 && it.replicas.contains(&node.id));
         held.map(|(_, partition)| TopicPartition { topic: topic.id, partition })
     });
     Ok(Survey { found, missing: replicated.filter(|id| !labelled.contains(id)).collect() })

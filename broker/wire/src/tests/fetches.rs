@@ -23,30 +23,36 @@ fn any_request(version: i16) -> impl Strategy<Value = Request> {
     let topic = (any_topic(version), vec(partition, 0..4))
         .prop_map(|(topic, partitions)| Topic { topic, partitions });
     let forgotten = vec((any_topic(version), vec(any::<i32>(), 0..3)), 0..3);
-    ((-1..2, any::<i64>(), "[a-z]{0,3}"), any::<(i32, i32, i32, bool, i32, i32)>(), vec(topic, 0..3), forgotten).prop_map(
-        move |(
-            (replica_id, replica_epoch, rack),
-            (max_wait_ms, min_bytes, max_bytes, read_committed, id, epoch),
-            topics,
-            forgotten,
-        )| {
-            let (session_id, session_epoch, forgotten) =
-                if version >= 7 { (id, epoch, forgotten) } else { (0, -1, Vec::new()) };
-            Request {
-                replica_id,
-                replica_epoch: if version >= 15 && replica_id != -1 { replica_epoch } else { -1 },
-                rack: if version >= 11 { rack } else { String::new() },
-                max_wait_ms,
-                min_bytes,
-                max_bytes,
-                read_committed,
-                session_id,
-                session_epoch,
+    (
+        (-1..2, any::<i64>(), "[a-z]{0,3}"),
+        any::<(i32, i32, i32, bool, i32, i32)>(),
+        vec(topic, 0..3),
+        forgotten,
+    )
+        .prop_map(
+            move |(
+                (replica_id, replica_epoch, rack),
+                (max_wait_ms, min_bytes, max_bytes, read_committed, id, epoch),
                 topics,
                 forgotten,
-            }
-        },
-    )
+            )| {
+                let (session_id, session_epoch, forgotten) =
+                    if version >= 7 { (id, epoch, forgotten) } else { (0, -1, Vec::new()) };
+                Request {
+                    replica_id,
+                    replica_epoch: if version >= 15 && replica_id != -1 { replica_epoch } else { -1 },
+                    rack: if version >= 11 { rack } else { String::new() },
+                    max_wait_ms,
+                    min_bytes,
+                    max_bytes,
+                    read_committed,
+                    session_id,
+                    session_epoch,
+                    topics,
+                    forgotten,
+                }
+            },
+        )
 }
 
 fn oracle_request(request: &Request, version: i16) -> FetchRequest {
@@ -82,7 +88,11 @@ fn oracle_request(request: &Request, version: i16) -> FetchRequest {
         .with_topics(request.topics.iter().map(topic).collect())
         .with_forgotten_topics_data(request.forgotten.iter().map(forgotten).collect());
     if version >= 15 {
-        oracle.with_replica_state(ReplicaState::default().with_replica_id(request.replica_id.into()).with_replica_epoch(request.replica_epoch))
+        oracle.with_replica_state(
+            ReplicaState::default()
+                .with_replica_id(request.replica_id.into())
+                .with_replica_epoch(request.replica_epoch),
+        )
     } else {
         oracle.with_replica_id(request.replica_id.into())
     }

@@ -197,10 +197,14 @@ fn assemble(session: &mut Session, readings: Readings, max_bytes: u32, read_comm
                 partition.log_start_offset = reading.log_start_offset;
                 partition.aborted = read_committed.then(Vec::new);
                 match reading.detour {
-                    Some(Detour::Truncate(epoch, end_offset)) => partition.diverging_epoch = Some((epoch, end_offset)),
+                    Some(Detour::Truncate(epoch, end_offset)) => {
+                        partition.diverging_epoch = Some((epoch, end_offset))
+                    }
                     Some(Detour::Restart) => partition.error = Some(ErrorCode::OffsetOutOfRange),
                     Some(Detour::FetchFrom(broker)) => partition.preferred_replica = Some(broker),
-                    None => (unfinished, must_tell) = (entry.asked.fetch_offset < reading.limit_offset, false),
+                    None => {
+                        (unfinished, must_tell) = (entry.asked.fetch_offset < reading.limit_offset, false)
+                    }
                 }
             }
         }

@@ -87,11 +87,13 @@ pub async fn read_all(
     let mut copied_bytes = 0;
     for Wanted { slot, topic, asked } in wanted {
         let reading = match shard.replica(TopicPartition { topic, partition: asked.index }) {
-            Ok(partition) => read(&shard, &partition, slot, asked, &asker, allowance).await.inspect_err(|&code| {
-                if code == ErrorCode::KafkaStorageError {
-                    shard.complaints.warn(format_args!("cannot read {partition}"));
-                }
-            }),
+            Ok(partition) => {
+                read(&shard, &partition, slot, asked, &asker, allowance).await.inspect_err(|&code| {
+                    if code == ErrorCode::KafkaStorageError {
+                        shard.complaints.warn(format_args!("cannot read {partition}"));
+                    }
+                })
+            }
             Err(code) => Err(code),
         };
         if let Ok(Reading { records, .. }) = &reading {
@@ -179,7 +181,8 @@ fn throttle_rate(shard: &Shard, partition: &Partition, follower: NodeId) -> Opti
 /// The most advanced in-sync follower in the consumer's rack, unless the leader is in that rack too.
 fn nearer_replica(shard: &Shard, partition: &Partition, rack: &str, asked: Asked) -> Option<NodeId> {
     let image = shard.image();
-    let is_near = |broker: NodeId| image.brokers.get(&broker).is_some_and(|it| it.rack.as_deref() == Some(rack));
+    let is_near =
+        |broker: NodeId| image.brokers.get(&broker).is_some_and(|it| it.rack.as_deref() == Some(rack));
     if is_near(shard.node.id) {
         return None;
     }
@@ -198,8 +201,7 @@ async fn fill(
     let log = partition.log();
     let max_bytes = allowance.bytes.min(asked.max_bytes.max(0) as u32);
     if allowance.ranges > 0 && (max_bytes > 0 || allowance.first_is_free) {
-        let found =
-            log.read_on(asked.fetch_offset, reading.limit_offset, max_bytes, allowance.first_is_free);
+        let found = log.read_on(asked.fetch_offset, reading.limit_offset, max_bytes, allowance.first_is_free);
         let (records, next_offset) = found.await.map_err(|error| error.code())?;
         // Under a new leader, this log may have been cut while the read waited.
         partition.replica().check_epoch(asked.current_leader_epoch)?;

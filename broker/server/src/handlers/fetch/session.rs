@@ -146,6 +146,7 @@ impl Sessions {
 
 /// A follower always gets a session, as its fetches name thousands of partitions.
 fn admit(node: &Node, request: &Request) -> bool {
-    let one_more = |count| (count < node.config.max_fetch_sessions || request.replica_id >= 0).then_some(count + 1);
+    let one_more =
+        |count| (count < node.config.max_fetch_sessions || request.replica_id >= 0).then_some(count + 1);
     node.fetch_sessions.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).is_ok()
 }

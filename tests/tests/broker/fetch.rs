@@ -196,3 +196,16 @@ fn any_offset_and_limit_returns_the_right_records() {
         client = broker.client();
     }
 }
+
+#[test]
+fn neither_an_old_version_nor_a_negative_epoch_keeps_records_back() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    let topic = client.create_topic("t", 1, &[("compression.type", "zstd")]);
+    client.append(&topic, 0, batch(&["a"]));
+    let mut fetch = requests::fetch(&topic, [(0, 0)]);
+    fetch.topics[0].partitions[0].current_leader_epoch = -2;
+    let partition = client.call(&fetch, 9).responses.remove(0).partitions.remove(0);
+    assert_eq!(partition.error_code, 0);
+    assert_eq!(partition.records, client.fetch(&topic, 0, 0).records);
+}

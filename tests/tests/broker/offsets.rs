@@ -118,3 +118,15 @@ fn each_leader_epoch_ends_where_the_next_begins() {
     }
     assert_eq!(end_of(1000), (0, -1, -1));
 }
+
+#[test]
+fn a_partition_that_is_named_twice_is_refused_once() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    let topic = client.create_topic("t", 1, &[]);
+    let mut request = requests::list_offsets(&topic, 0, LATEST);
+    request.topics[0].partitions.extend_from_within(..);
+    let answers = client.call(&request, 7).topics.remove(0).partitions;
+    let codes: Vec<_> = answers.iter().map(|answer| answer.error_code).collect();
+    assert_eq!(codes, [ErrorCode::InvalidRequest.code()]);
+}

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use kafka_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
@@ -39,7 +39,8 @@ pub async fn handle(call: &Call, request: ListOffsetsRequest) -> ListOffsetsResp
     let mut answers = by_owner::ask(&call.shard, questions, find).await.into_iter();
 
     let topics = request.topics.iter().map(|topic| {
-        let partitions = topic.partitions.iter().map(|it| {
+        let mut seen = HashSet::default();
+        let partitions = topic.partitions.iter().filter(|it| seen.insert(it.partition_index)).map(|it| {
             let response = ListOffsetsPartitionResponse::default().with_partition_index(it.partition_index);
             let refused = refusal(topic.name.as_str(), it.partition_index, it.timestamp);
             match refused.map_or_else(|| answers.next().expect("one answer per question"), Err) {

@@ -69,8 +69,7 @@ pub async fn handle(
     let mut tally = Tally { bytes: 0, ranges: 0, lease: Lease::new(shard), is_final: false };
     loop {
         let ranges = shard.node.descriptors.ranges_per_fetch;
-        let allowance =
-            Allowance { version, bytes: max_bytes, ranges, first_is_free: true, may_hold_files: true };
+        let allowance = Allowance { bytes: max_bytes, ranges, first_is_free: true, may_hold_files: true };
         read_due(shard, &mut session, &asker, allowance, &mut readings, &mut tally).await;
         if tally.is_final || tally.bytes >= min_bytes || tally.ranges >= ranges || session.entries.is_empty()
         {

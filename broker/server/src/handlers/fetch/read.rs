@@ -6,7 +6,6 @@ use std::sync::Arc;
 use millrace_log::{Disk, Slice};
 use millrace_runtime::{File, RingDisk, steady_ms};
 use millrace_state::metadata::NodeId;
-use millrace_wire::batch::Compression;
 use millrace_wire::fetch::Partition as Asked;
 use millrace_wire::{ErrorCode, TopicId, TopicPartition};
 
@@ -20,7 +19,6 @@ const COPIED_RANGE_BYTES: u32 = 4 << 10;
 const COPIED_BYTES_PER_READ: usize = 1 << 20;
 /// What a fetch without leased files takes from one shard, unless its first batch is larger.
 const BYTES_WITHOUT_FILES: u32 = 256 << 10;
-const FIRST_VERSION_WITH_ZSTD: i16 = 10;
 
 /// Who fetches.
 #[derive(Clone)]
@@ -39,7 +37,6 @@ pub struct Wanted {
 
 #[derive(Clone, Copy)]
 pub struct Allowance {
-    pub version: i16,
     pub bytes: u32,
     pub ranges: usize,
     /// Whether the first batch found may exceed the byte limits.
@@ -144,11 +141,6 @@ async fn read(
         Err(ErrorCode::OffsetOutOfRange) if follower.is_some() => (i64::MAX, Some(Detour::Restart)),
         Err(code) => return Err(code),
     };
-    if allowance.version < FIRST_VERSION_WITH_ZSTD
-        && partition.settings().rules.target_compression == Some(Compression::Zstd)
-    {
-        return Err(ErrorCode::UnsupportedCompressionType);
-    }
     let reading = Reading {
         high_watermark: partition.high_watermark(),
         log_start_offset: partition.log().start_offset(),

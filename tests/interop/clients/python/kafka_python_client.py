@@ -1,0 +1,48 @@
+"""kafka-python."""
+
+from kafka import ConsumerRebalanceListener, KafkaConsumer, KafkaProducer
+from lines import emit, emit_partitions, emit_record, run
+
+WORDS = {"true": True, "false": False, "none": None}
+
+
+def keywords(settings):
+    return {
+        key.replace(".", "_"): int(value) if value.isdigit() else WORDS.get(value, value)
+        for key, value in settings.items()
+    }
+
+
+def produce(topic, settings, records):
+    producer = KafkaProducer(**keywords(settings))
+    sends = [
+        producer.send(topic, value=value, key=key, headers=headers, timestamp_ms=timestamp)
+        for key, value, headers, timestamp in records
+    ]
+    producer.flush()
+    for index, send in enumerate(sends):
+        place = send.get()
+        emit("acked", index=index, partition=place.partition, offset=place.offset)
+    producer.close()
+
+
+class Listener(ConsumerRebalanceListener):
+    def on_partitions_assigned(self, assigned):
+        emit_partitions("assigned", assigned)
+
+    def on_partitions_revoked(self, revoked):
+        emit_partitions("revoked", revoked)
+
+
+def consume(topic, settings, running):
+    consumer = KafkaConsumer(**keywords(settings))
+    consumer.subscribe([topic], listener=Listener())
+    while running():
+        for records in consumer.poll(timeout_ms=100).values():
+            for record in records:
+                place = record.partition, record.offset, record.timestamp
+                emit_record(*place, record.key, record.value, record.headers)
+    consumer.close()
+
+
+run(produce, consume)

@@ -1,0 +1,1 @@
+"""Brokers, clients and raw requests for the interop tests."""

@@ -1,0 +1,47 @@
+"""Kafka's own dump tool reads what the broker stores."""
+
+import re
+
+from harness.batches import CODECS, batch, record
+from harness.members import stable_member, subscription
+from harness.tools import Tools
+
+
+def files(paths):
+    return ",".join(map(str, paths))
+
+
+def test_kafka_dump_log_reads_segments_of_every_codec(broker, peer):
+    topic, producer_id = peer.create_topic(configs={"segment.bytes": 2**20}), peer.new_producer_id()
+    for index, codec in enumerate(CODECS):
+        records = record(b"long " * 50, b"key", [("header", b"1")]), record(None, codec.encode())
+        stamp = {"producer_id": producer_id, "producer_epoch": 0, "base_sequence": 2 * index}
+        peer.produce(topic, batch(*records, codec=codec, **stamp))
+        peer.produce(topic, batch(b"x" * 600_000))
+    segments = broker.segments(topic.name)
+    assert len(segments) == len(CODECS)
+
+    line = f"dump-log --print-data-log --files {files(segments)}"
+    done = Tools("kafka", broker).attempt(line)
+    assert (done.returncode, done.stderr) == (0, "")
+    dump = done.stdout
+    assert "invalid bytes" not in dump
+    assert re.findall(r"isvalid: (\w+)", dump) == ["true"] * 10
+    assert re.findall(r"compresscodec: (\w+)", dump)[::2] == CODECS
+    assert re.findall(r"producerId: (-?\d+)", dump)[::2] == [str(producer_id)] * 5
+    assert re.findall(r"\| offset: (\d+)", dump) == [str(offset) for offset in range(15)]
+    assert dump.count("headerKeys: [header] key: key payload: long long") == 5
+    assert re.findall(r"valueSize: -1 .* key: (\w+)", dump) == CODECS
+    assert Tools("millrace", broker).run(line) == dump
+
+
+def test_kafka_dump_log_decodes_the_offsets_topic(broker, peer):
+    topic = peer.create_topic()
+    member = stable_member(peer, b"", protocol_type="consumer", protocols={"r": subscription(topic)})
+    member.commit(topic, 42)
+    segments = [each for index in range(3) for each in broker.segments("__consumer_offsets", index)]
+    dump = Tools("kafka", broker).lines(f"dump-log --offsets-decoder --files {files(segments)}")
+    *_, group, commit = [line for line in dump if f'"group":"{member.group}"' in line]
+    assert f'"leader":"{member.id}"' in group
+    assert f'"topic":"{topic.name}","partition":0' in commit
+    assert '"offset":42' in commit

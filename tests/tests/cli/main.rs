@@ -1,0 +1,14 @@
+//! Black-box tests of the commands that stand in for Kafka's tools.
+
+mod configs;
+mod consume;
+mod dump_log;
+mod groups;
+mod members;
+mod offsets;
+mod produce;
+mod reset;
+mod terminal;
+mod topics;
+mod tutorial;
+mod usage;

@@ -57,7 +57,7 @@ pub fn decode(key: &[u8], value: Option<&[u8]>, members: MemberBytes) -> Result<
 }
 
 /// Keeps each of `fields` only if its condition holds: Kafka leaves out what a version lacks, and tagged
-/// fields that have their default.
+/// numbers and ids that are zero.
 fn only_if<const N: usize>(mut object: Value, fields: [(&str, bool); N]) -> Value {
     if let Some(object) = object.as_object_mut() {
         object.retain(|key, _| !fields.contains(&(key, false)));
@@ -171,7 +171,7 @@ fn profile(profile: &Profile) -> Value {
         let protocols = protocols.map(|offer| json!({ "name": &*offer.name, "metadata": base64(&offer.metadata) }));
         json!({ "sessionTimeoutMs": classic.session_timeout_ms, "supportedProtocols": protocols.collect::<Value>() })
     });
-    let object = json!({
+    json!({
         "instanceId": profile.instance_id.as_deref(),
         "rackId": profile.rack_id.as_deref(),
         "clientId": &*profile.client_id,
@@ -181,8 +181,7 @@ fn profile(profile: &Profile) -> Value {
         "rebalanceTimeoutMs": profile.rebalance_timeout_ms,
         "serverAssignor": profile.assignor.map(|assignor| assignor.name()),
         "classicMemberMetadata": classic,
-    });
-    only_if(object, [("classicMemberMetadata", profile.classic.is_some())])
+    })
 }
 
 fn holding(holding: &Holding) -> Value {

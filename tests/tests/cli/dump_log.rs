@@ -36,7 +36,10 @@ fn batches_and_records_are_printed_as_kafkas_tool_prints_them() {
     let batches =
         terminal.json_lines(&format!("dump-log --files {SEGMENT} --print-data-log --skip-record-metadata"));
     assert_eq!((&batches[1]["position"], &batches[1]["last_offset"]), (&json!(size), &json!(2)));
-    assert_eq!(batches[1]["records"], json!([{ "key": null, "value": "77" }, { "key": null, "value": "78" }]));
+    assert_eq!(
+        batches[1]["records"],
+        json!([{ "key": null, "value": "77" }, { "key": null, "value": "78" }])
+    );
 }
 
 #[test]

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use self::entries::{Entry, Kind};
 use crate::connect::Connect;
+use crate::groups::inspect;
 use crate::output::{Output, join};
 use crate::properties::Properties;
 
@@ -35,7 +36,7 @@ pub struct Args {
     /// The kind of entity
     #[arg(long, value_name = "TYPE", group = "entity")]
     entity_type: Option<Kind>,
-    /// The topic's name, the broker's id, and so on. Without it, --describe shows all topics or brokers
+    /// The topic's name, the broker's id, and so on. Without it, --describe shows all topics, brokers or groups
     #[arg(long, value_name = "NAME")]
     entity_name: Option<String>,
     /// The defaults of all brokers
@@ -150,6 +151,7 @@ fn describe(
         (None, Kind::Brokers) => {
             cluster.brokers()?.iter().map(|broker| broker.id.to_string()).chain([String::new()]).collect()
         }
+        (None, Kind::Groups) => inspect::list(cluster)?.into_iter().map(|group| group.id).collect(),
         (None, _) => bail!("name the {} with --entity-name", kind.singular()),
     };
     let names: Vec<_> = names.iter().map(String::as_str).collect();

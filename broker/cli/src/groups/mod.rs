@@ -2,7 +2,7 @@
 
 mod delete;
 mod describe;
-mod inspect;
+pub mod inspect;
 mod lag;
 mod plan_file;
 mod reset;

@@ -43,6 +43,8 @@ pub(super) struct Shared {
     client_id: String,
     state: Mutex<State>,
     changed: Condvar,
+    /// Held during a LeaveGroup, so that the process does not end while the other thread is sending one.
+    leaving: Mutex<()>,
 }
 
 impl Shared {
@@ -56,7 +58,7 @@ impl Shared {
             failure: None,
             notices: Vec::new(),
         };
-        Self { config, client_id, state: Mutex::new(state), changed: Condvar::new() }
+        Self { config, client_id, state: Mutex::new(state), changed: Condvar::new(), leaving: Mutex::new(()) }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -85,6 +87,7 @@ impl Shared {
     /// Uses a connection of its own, because the membership thread's may be parked in a JoinGroup. A static
     /// member stays, so that its restart causes no rebalance.
     pub fn leave(&self) {
+        let _leaving = self.leaving.lock();
         let (member_id, address) = {
             let mut state = self.state();
             (std::mem::take(&mut state.member_id), state.coordinator_address.clone())

@@ -91,12 +91,20 @@ impl<D: Disk> Log<D> {
     pub async fn read_bytes(&self, offset: i64, max_bytes: u32) -> Result<Bytes, LogError> {
         let wanted = Wanted { offset, until_offset: i64::MAX, max_bytes, at_least_one: true };
         self.until_settled(async || {
-            let Some(Range { segment, from, to, .. }) = self.locate(wanted).await? else {
+            let Some(Range { segment, from, to, next_offset }) = self.locate(wanted).await? else {
                 return Ok(Bytes::new());
             };
             let bytes = self.read_exact(&segment, from, (to - from) as usize).await?;
-            let batches = batch::split_batches(&bytes).map_while(Result::ok).map(|(_, batch)| batch);
-            let intact: usize = batches.take_while(|batch| batch::crc_matches(batch)).map(<[u8]>::len).sum();
+            // The CRC does not cover offsets, and a reader that goes by a wrong one would loop or skip.
+            let (mut intact, mut reached) = (0, None);
+            for (header, batch) in batch::split_batches(&bytes).map_while(Result::ok) {
+                let follows = reached.map_or(header.last_offset() >= offset, |end| header.base_offset >= end);
+                let is_misplaced = intact + batch.len() == bytes.len() && header.next_offset() != next_offset;
+                if !follows || is_misplaced || !batch::crc_matches(batch) {
+                    break;
+                }
+                (intact, reached) = (intact + batch.len(), Some(header.next_offset()));
+            }
             if intact < bytes.len() {
                 let problem = format!("the batch at byte {} is not intact", from + intact as u64);
                 return Err(LogError::damaged(self.path_of(&segment), problem));

@@ -1,5 +1,7 @@
 //! Walking through a segment batch by batch, in bounded memory.
 
+use std::cmp::Ordering;
+
 use bytes::Bytes;
 use crc_fast::{CrcAlgorithm, Digest};
 use millrace_wire::batch::{self, BatchHeader, HEADER_BYTES};
@@ -50,7 +52,15 @@ impl<'a, D: Disk> Scanner<'a, D> {
         if u64::from(header.size_bytes) > left_bytes {
             return Err(self.damage("the batch is cut short"));
         }
-        if header.base_offset < self.mark.offset
+        let (after, end) = (self.mark.after(&header), self.segment.end());
+        let misses_end = match after.position.cmp(&end.position) {
+            Ordering::Less => after.offset >= end.offset,
+            Ordering::Equal => after.offset != end.offset,
+            // Recovery is looking past the end.
+            Ordering::Greater => false,
+        };
+        if misses_end
+            || header.base_offset < self.mark.offset
             || header.last_offset_delta < 0
             || !self.segment.summary().can_hold(header.last_offset())
             || header.last_offset() > MAX_OFFSET

@@ -68,8 +68,8 @@ fn a_cut_at_any_byte_keeps_the_whole_batches_or_is_reported() {
 
 #[test]
 fn a_changed_byte_before_the_synced_point_takes_the_log_offline_when_it_is_verified() {
-    // The CRC covers neither the offset, which must only rise, nor the epoch.
-    for at in (0..4 * BATCH_BYTES).filter(|at| matches!(at % BATCH_BYTES, 8..12 | 16..)) {
+    // Nothing covers a batch's epoch.
+    for at in (0..4 * BATCH_BYTES).filter(|at| !(12..16).contains(&(at % BATCH_BYTES))) {
         let (disk, _) = written(0, 6, 0);
         edit(&disk, FIRST, |bytes| bytes[at] ^= 0x10);
         let (before, log) = (all_files(&disk), open(&disk, &small()));
@@ -78,6 +78,18 @@ fn a_changed_byte_before_the_synced_point_takes_the_log_offline_when_it_is_verif
         assert!(log.offline_cause().unwrap().is_damage());
         assert!(queue(&log, plain(&["a=1"]), 0).is_err());
         assert_eq!(all_files(&disk), before);
+    }
+}
+
+#[test]
+fn a_changed_offset_misleads_neither_a_reader_nor_compaction() {
+    for (batch, wrong_offset) in [(1, 0), (3, 0), (3, 9)] {
+        let (disk, _) = written(0, 6, 0);
+        edit(&disk, FIRST, |bytes| bytes[batch * BATCH_BYTES + 7] = wrong_offset);
+        assert!(run(open(&disk, &small()).read_bytes(batch as i64, 1)).unwrap_err().is_damage());
+        let log = open(&disk, &LogConfig { compact: true, ..small() });
+        log.raise_high_watermark(6);
+        assert!(run(log.compact(1000, NOW_MS)).unwrap_err().is_damage());
     }
 }
 

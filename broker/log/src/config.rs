@@ -52,7 +52,7 @@ impl Default for LogConfig {
 
 impl LogConfig {
     /// Kafka's tools cannot read a segment of 2 GiB.
-    pub(crate) fn max_segment_bytes(&self) -> u64 {
+    pub fn max_segment_bytes(&self) -> u64 {
         self.segment_bytes.min(i32::MAX as u64)
     }
 

@@ -211,7 +211,9 @@ impl Host {
     async fn load(&self, shard: &Shard) -> Result<(), storage::LoadError> {
         let settings = &shard.node.config.groups;
         let loader = storage::load(&self.partition, settings.offsets_load_buffer_size as u32).await?;
-        let coordinator = loader.finish(group_config(settings), shard.image(), self.now(), fresh_seed());
+        let max_batch_bytes = self.partition.settings().log.max_segment_bytes() as usize;
+        let config = GroupConfig { max_batch_bytes, ..group_config(settings) };
+        let coordinator = loader.finish(config, shard.image(), self.now(), fresh_seed());
         if coordinator.group_count() > 0 {
             info!("groups loaded from {}: {}", self.partition, coordinator.group_count());
         }

@@ -9,10 +9,13 @@ use crate::coordinator::park;
 
 pub async fn handle(call: &Call, request: JoinGroupRequest) -> JoinGroupResponse {
     let member_id = request.member_id.to_string();
-    match park(call, request, |request| &request.group_id, Coordinator::join).await {
+    let mut response = match park(call, request, |request| &request.group_id, Coordinator::join).await {
         Ok(Reply::Join(response)) => response,
         other => JoinGroupResponse::default()
             .with_member_id(member_id.into())
             .with_error_code(other.err().unwrap_or(ErrorCode::UnknownServerError).code()),
-    }
+    };
+    // The name can be null from version 7.
+    response.protocol_name.take_if(|name| name.is_empty() && response.error_code != 0 && call.version >= 7);
+    response
 }

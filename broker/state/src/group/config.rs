@@ -41,6 +41,15 @@ pub struct GroupConfig {
     pub offsets_retention_check_interval_ms: i64,
     /// What all groups of one coordinator may hold. Beyond it, requests that would add to them are refused.
     pub max_state_bytes: usize,
+    /// The largest batch that the log takes.
+    pub max_batch_bytes: usize,
+}
+
+impl GroupConfig {
+    /// Bounds a classic group's snapshot, and a subscription. Half a batch is left for the records that go with it.
+    pub(super) fn max_record_bytes(&self) -> usize {
+        MAX_WRITE_BYTES.min(self.max_batch_bytes / 2)
+    }
 }
 
 impl Default for GroupConfig {
@@ -61,6 +70,7 @@ impl Default for GroupConfig {
             offsets_retention_ms: 7 * 24 * 3_600_000,
             offsets_retention_check_interval_ms: 600_000,
             max_state_bytes: 128 << 20,
+            max_batch_bytes: 100 << 20,
         }
     }
 }

@@ -106,6 +106,7 @@ impl Coordinator {
 
     /// Every change to a group passes through here, which keeps the account of memory.
     fn with_group_at<T>(&mut self, index: usize, change: impl FnOnce(&mut Group, &mut Env) -> T) -> T {
+        self.env.begin_event();
         self.env.room_bytes = self.room_bytes();
         let group = &mut self.groups[index];
         self.size_bytes -= group.size_bytes();
@@ -147,6 +148,7 @@ impl Coordinator {
     pub(super) fn remove_group(&mut self, id: &str) {
         let Some(mut group) = self.groups.swap_remove(id) else { return };
         self.size_bytes -= group.size_bytes();
+        self.env.begin_event();
         group.offsets.delete_where(&mut self.env, |_, _| true);
         group.dissolve(&mut self.env);
         self.env.cancel_timer(&group.id, TimerKind::Retention);

@@ -59,7 +59,7 @@ pub(super) struct Env {
     /// How much the group at hand may grow.
     pub room_bytes: usize,
     random: fastrand::Rng,
-    last_written: Option<Name>,
+    is_amid_change: bool,
 }
 
 impl Env {
@@ -72,17 +72,28 @@ impl Env {
             output: Output::default(),
             room_bytes: 0,
             random: fastrand::Rng::with_seed(seed),
-            last_written: None,
+            is_amid_change: false,
         }
+    }
+
+    /// What one event does to a group's membership is committed as a whole. Offsets stand alone.
+    pub fn begin_event(&mut self) {
+        self.is_amid_change = false;
     }
 
     pub fn append(&mut self, group: &Name, entry: &Entry) {
         let mut record = entry.encode(group);
-        // A group's membership changes as a whole; offsets stand alone.
-        record.may_start_batch =
-            matches!(entry, Entry::Offset { .. }) || self.last_written.as_ref() != Some(group);
-        self.last_written = Some(group.clone());
-        self.output.records.push(record);
+        let is_offset = matches!(entry, Entry::Offset { .. });
+        record.may_start_batch = is_offset || !self.is_amid_change;
+        self.is_amid_change |= !is_offset;
+        // A wave of restarting static members would otherwise queue a snapshot of the whole group for each.
+        if matches!(entry, Entry::Classic(_))
+            && let Some(last) = self.output.records.last_mut().filter(|last| last.key == record.key)
+        {
+            last.value = record.value;
+        } else {
+            self.output.records.push(record);
+        }
     }
 
     pub fn answer_join(&mut self, ticket: Ticket, response: JoinGroupResponse) {

@@ -20,6 +20,8 @@ mod env;
 mod offset_requests;
 mod offsets;
 pub mod records;
+#[cfg(test)]
+mod tests;
 mod timers;
 mod topics;
 

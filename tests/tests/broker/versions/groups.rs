@@ -48,6 +48,7 @@ pub fn join_group(_: &Broker, client: &mut Client, version: i16) {
     let request = groups::join(&prepare(client, version), "connect", "wishes");
     let refused = client.call(&request.clone().with_session_timeout_ms(1), version);
     assert_eq!(refused.error_code, ErrorCode::InvalidSessionTimeout.code());
+    assert_eq!(refused.protocol_name, (version < 7).then(|| text("")));
     let mut joined = client.call(&request, version);
     if version >= 4 {
         assert_eq!(joined.error_code, ErrorCode::MemberIdRequired.code());

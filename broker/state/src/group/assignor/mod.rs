@@ -1,6 +1,8 @@
 //! The assignors of the `consumer` protocol.
 
 mod range;
+#[cfg(test)]
+mod tests;
 mod uniform;
 
 use indexmap::IndexMap;

@@ -156,7 +156,7 @@ impl ClassicGroup {
     }
 
     pub(super) fn check_room(&self, env: &Env, growth_bytes: usize) -> Result<(), ErrorCode> {
-        let room_bytes = env.room_bytes.min(MAX_WRITE_BYTES.saturating_sub(self.size_bytes()));
+        let room_bytes = env.room_bytes.min(env.config.max_record_bytes().saturating_sub(self.size_bytes()));
         if growth_bytes <= room_bytes { Ok(()) } else { Err(ErrorCode::GroupMaxSizeReached) }
     }
 

@@ -188,17 +188,13 @@ impl ClassicGroup {
     pub fn describe(&self) -> DescribedGroup {
         let protocol = self.protocol.as_deref().filter(|_| self.phase == Phase::Stable);
         let members = self.roster.iter().map(|member| {
-            let described = DescribedGroupMember::default()
+            DescribedGroupMember::default()
                 .with_member_id(text(&member.id))
                 .with_group_instance_id(member.instance_id.as_deref().map(text))
                 .with_client_id(text(&member.client_id))
-                .with_client_host(text(&member.client_host));
-            match protocol {
-                Some(_) => described
-                    .with_member_metadata(member.metadata(protocol))
-                    .with_member_assignment(member.assignment.clone()),
-                None => described,
-            }
+                .with_client_host(text(&member.client_host))
+                .with_member_metadata(protocol.map(|_| member.metadata(protocol)).unwrap_or_default())
+                .with_member_assignment(member.assignment.clone())
         });
         DescribedGroup::default()
             .with_group_id(GroupId(text(&self.id)))

@@ -279,6 +279,11 @@ impl ConsumerGroup {
                 format!("The consumer group has reached its maximum capacity of {max_size} members.");
             return Err(Denial::new(ErrorCode::GroupMaxSizeReached, message));
         }
+        if profile.size_bytes() > env.config.max_record_bytes() {
+            let message =
+                format!("A subscription can't be larger than {} bytes.", env.config.max_record_bytes());
+            return Err(Denial::new(ErrorCode::InvalidRequest, message));
+        }
         let size_bytes = |id: &str, profile: &Profile| self.member_overhead_bytes(id) + profile.size_bytes();
         let old_bytes = known.map_or(0, |member| size_bytes(&member.id, &member.profile));
         if size_bytes(id, &profile).saturating_sub(old_bytes) > env.room_bytes {

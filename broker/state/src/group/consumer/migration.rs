@@ -9,7 +9,6 @@ use super::subscriptions::Subscriptions;
 use super::{ConsumerGroup, Denial, FIRST_EPOCH, Member};
 use crate::group::classic::embedded::{self, Assignment, Subscription};
 use crate::group::classic::{CONSUMER_PROTOCOL_TYPE, ClassicGroup};
-use crate::group::config::MAX_WRITE_BYTES;
 use crate::group::env::Env;
 use crate::group::records::{
     ClassicProfile, ClassicSnapshot, ConsumerEntry, GroupEpoch, Held, Holding, MemberSnapshot, Partitions,
@@ -64,6 +63,10 @@ pub(in crate::group) fn upgrade(env: &Env, classic: &ClassicGroup) -> Result<Vec
         let assigned = claim(embedded::resolve(&env.image, &assignment.partitions));
         members.push((stored.id, profile, assigned, subscription.owned));
     }
+    let given_count: usize = members.iter().map(|(_, _, assigned, _)| assigned.len()).sum();
+    let topics: BTreeSet<_> = members.iter().flat_map(|(_, profile, ..)| &profile.topics).collect();
+    let topics = topics.into_iter().filter_map(|name| env.image.topic_named(name));
+    let is_complete = given_count == topics.map(|topic| topic.partitions.len()).sum();
     let mut entries = Vec::new();
     let mut subscriptions = Subscriptions::default();
     for (id, profile, assigned, owned) in members {
@@ -78,8 +81,8 @@ pub(in crate::group) fn upgrade(env: &Env, classic: &ClassicGroup) -> Result<Vec
     }
     let (epoch, topics_hash) = (epoch.max(FIRST_EPOCH), subscriptions.resolve_and_hash(&env.image));
     entries.push(ConsumerEntry::TargetEpoch(Some(TargetEpoch { epoch, time_ms: 0 })));
-    // The assignments of a group that was rebalancing are already outdated.
-    let epoch = epoch.saturating_add(i32::from(!classic.is_stable()));
+    // A rebalance was under way, or the leader was yet to start one for the partitions that nobody has.
+    let epoch = epoch.saturating_add(i32::from(!classic.is_stable() || !is_complete));
     entries.push(ConsumerEntry::GroupEpoch(Some(GroupEpoch { epoch, topics_hash })));
     Ok(entries)
 }
@@ -90,7 +93,7 @@ impl ConsumerGroup {
         let size = self.members.len();
         if self.classic_support.members() != size
             || !(1..=env.config.classic_max_size).contains(&size)
-            || self.size_bytes() > MAX_WRITE_BYTES
+            || self.size_bytes() > env.config.max_record_bytes()
             || !env.config.migration.downgrade
         {
             return None;

@@ -239,6 +239,10 @@ impl ConsumerGroup {
         if members_changed || topics_hash != self.epoch.topics_hash {
             let epoch = self.epoch.epoch.checked_add(1).unwrap_or(FIRST_EPOCH);
             self.write(env, ConsumerEntry::GroupEpoch(Some(GroupEpoch { epoch, topics_hash })));
+            if self.is_empty() {
+                // With no time, so that the next member need not wait out the assignment interval.
+                self.write(env, ConsumerEntry::TargetEpoch(Some(TargetEpoch { epoch, time_ms: 0 })));
+            }
         }
     }
 

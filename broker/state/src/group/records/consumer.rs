@@ -101,7 +101,10 @@ impl Value for TargetEpoch {
 fn encode_epoch(epoch: i32, tagged: i64) -> Writer {
     let mut out = Writer::flexible(0);
     out.i32(epoch);
-    out.end_struct_with(|out| out.i64(tagged));
+    match tagged {
+        0 => out.end_struct(),
+        _ => out.end_struct_with(|out| out.i64(tagged)),
+    }
     out
 }
 
@@ -121,11 +124,9 @@ impl Value for Profile {
         out.string(self.pattern.as_deref().unwrap_or_default());
         out.i32(self.rebalance_timeout_ms);
         out.nullable_string(self.assignor.map(Assignor::name));
-        let Some(classic) = &self.classic else {
-            out.end_struct();
-            return out;
-        };
         out.end_struct_with(|out| {
+            // Kafka reads an absent field as a classic member that offers nothing, so null is spelled out.
+            let Some(classic) = &self.classic else { return out.varint(0) };
             out.varint(1); // Not null.
             out.i32(classic.session_timeout_ms);
             out.array(&classic.protocols, |out, protocol| {

@@ -7,6 +7,7 @@ mod control;
 mod crashes;
 mod fetch;
 mod fetch_sessions;
+mod groups;
 mod idempotence;
 mod limits;
 mod offsets;

@@ -23,7 +23,9 @@ def test_kafka_dump_log_reads_segments_of_every_codec(broker, peer):
 
     line = f"dump-log --print-data-log --files {files(segments)}"
     done = Tools("kafka", broker).attempt(line)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0, done.stderr
+    # The tool starts each file at -1, and so reports a gap before any segment but the first.
+    assert re.sub(r"Non-consecutive offsets in .*\n  -1 is followed by \d+\n", "", done.stderr) == ""
     dump = done.stdout
     assert "invalid bytes" not in dump
     assert re.findall(r"isvalid: (\w+)", dump) == ["true"] * 10

@@ -77,7 +77,7 @@ fn a_trial_or_a_refusal_changes_nothing() {
     client.create_topic("cities", 1, &[]);
     let before = (client.configs(CITIES), client.configs(THIS_BROKER));
     let good = (SET, "compression.type", "zstd");
-    let cases: [(Resource, Edit, ErrorCode, &str); 9] = [
+    let cases: [(Resource, Edit, ErrorCode, &str); 11] = [
         (CITIES, (SET, "retention.ms", "soon"), ErrorCode::InvalidConfig, "retention.ms"),
         (CITIES, (SET, "no.such.key", "1"), ErrorCode::InvalidConfig, "no.such.key"),
         (CITIES, (SET, "remote.storage.enable", "true"), ErrorCode::InvalidConfig, "no tiered storage"),
@@ -86,6 +86,8 @@ fn a_trial_or_a_refusal_changes_nothing() {
         (CITIES, (9, "retention.ms", "1"), ErrorCode::InvalidRequest, "operation 9"),
         (CITIES, good, ErrorCode::InvalidRequest, "duplicate"),
         ((TOPIC, "missing"), (SET, "retention.ms", "1"), ErrorCode::UnknownTopicOrPartition, "missing"),
+        ((TOPIC, "a b"), (SET, "retention.ms", "1"), ErrorCode::InvalidTopicException, "a b"),
+        ((TOPIC, ""), (SET, "retention.ms", "1"), ErrorCode::InvalidRequest, "Default topic"),
         (THIS_BROKER, (SET, "num.shards", "4"), ErrorCode::InvalidRequest, "dynamically: [num.shards]"),
     ];
     for (resource, edit, code, words) in cases {

@@ -73,7 +73,13 @@ async fn alter(
     let layers = node.config.layers(&image, node.id);
     let mut changes = IndexMap::new();
     for ((kind, name), operations) in resources {
-        let checked = super::resource(kind, &name, node.id).and_then(|resource| {
+        let resource = match kind {
+            super::TOPIC if name.is_empty() => {
+                Err(invalid_request("Default topic resources are not allowed."))
+            }
+            _ => super::resource(kind, &name, node.id),
+        };
+        let checked = resource.and_then(|resource| {
             Ok(ConfigChange { edits: edits(layers, &resource, operations)?, resource, replace_all })
         });
         let repeated = |slot: &mut _| *slot = Err(invalid_request("Each resource must appear at most once."));

@@ -13,7 +13,7 @@ use millrace_state::settings::{Described, Layers, Setting, Support};
 use millrace_wire::ErrorCode;
 
 use crate::handlers::Call;
-use crate::handlers::admin::{absence, error_fields, text};
+use crate::handlers::admin::{error_fields, text};
 
 pub async fn handle(call: &Call, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
     let (node, image) = (&call.shard.node, call.shard.image());
@@ -49,12 +49,12 @@ fn describe<'a>(
     match resource {
         ConfigResource::Broker(None) => Ok(layers.describe_all_brokers().collect()),
         ConfigResource::Broker(Some(_)) => Ok(layers.describe_broker().collect()),
-        ConfigResource::Topic(name) => match (image.topic_named(name), absence(name)) {
-            (Some(topic), _) => Ok(layers.describe_topic(&topic.configs).collect()),
-            (None, code @ ErrorCode::InvalidTopicException) => {
-                Err(Refusal::new(code, format!("{name:?} is not a valid topic name.")))
-            }
-            (None, code) => Err(Refusal::new(code, format!("The topic {name:?} does not exist."))),
+        ConfigResource::Topic(name) => match image.topic_named(name) {
+            Some(topic) => Ok(layers.describe_topic(&topic.configs).collect()),
+            None => Err(Refusal::new(
+                ErrorCode::UnknownTopicOrPartition,
+                format!("Topic '{name}' does not exist."),
+            )),
         },
     }
 }

@@ -4,7 +4,8 @@ pub mod alter;
 pub mod describe;
 
 use millrace_state::controller::{ConfigResource, Refusal};
-use millrace_state::metadata::NodeId;
+use millrace_state::metadata::{NodeId, validate_topic_name};
+use millrace_wire::ErrorCode;
 
 use super::admin::invalid_request;
 
@@ -17,7 +18,10 @@ const GROUP: i8 = 32;
 /// What a request's type and name stand for. A broker speaks only for itself, as only it knows its file.
 fn resource(kind: i8, name: &str, this_broker: NodeId) -> Result<ConfigResource, Refusal> {
     let complaint = match kind {
-        TOPIC => return Ok(ConfigResource::Topic(name.to_owned())),
+        TOPIC => {
+            validate_topic_name(name).map_err(|why| Refusal::new(ErrorCode::InvalidTopicException, why))?;
+            return Ok(ConfigResource::Topic(name.to_owned()));
+        }
         BROKER if name.is_empty() => return Ok(ConfigResource::Broker(None)),
         BROKER => match name.parse::<NodeId>() {
             Ok(id) if id == this_broker => return Ok(ConfigResource::Broker(Some(id))),

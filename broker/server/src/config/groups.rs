@@ -37,8 +37,8 @@ pub struct GroupSettings {
     pub offsets_retention_minutes: i32,
     pub offsets_retention_check_interval_ms: i64,
     pub offsets_topic_num_partitions: i32,
-    /// An upper limit: the topic gets no more replicas than there are live brokers.
-    pub offsets_topic_replication_factor: i16,
+    /// `None` unless it is configured.
+    pub offsets_topic_replication_factor: Option<i16>,
     pub offsets_topic_segment_bytes: i32,
 }
 
@@ -68,7 +68,9 @@ impl GroupSettings {
             offsets_retention_minutes: input.number("offsets.retention.minutes"),
             offsets_retention_check_interval_ms: input.number("offsets.retention.check.interval.ms"),
             offsets_topic_num_partitions: input.number("offsets.topic.num.partitions"),
-            offsets_topic_replication_factor: input.number("offsets.topic.replication.factor"),
+            offsets_topic_replication_factor: input
+                .is_set("offsets.topic.replication.factor")
+                .then(|| input.number("offsets.topic.replication.factor")),
             offsets_topic_segment_bytes: input.number("offsets.topic.segment.bytes"),
         };
         if settings.group_consumer_heartbeat_interval_ms >= settings.group_consumer_session_timeout_ms {

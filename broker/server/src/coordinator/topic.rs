@@ -10,9 +10,8 @@ use millrace_wire::ErrorCode;
 use crate::config::BrokerConfig;
 use crate::shard::Shard;
 
-pub fn offsets_topic(config: &BrokerConfig, image: &Image) -> NewTopic {
+pub fn offsets_topic(config: &BrokerConfig) -> NewTopic {
     let settings = &config.groups;
-    let live_brokers = i16::try_from(image.live_brokers().count()).unwrap_or(i16::MAX).max(1);
     let configs = [
         ("cleanup.policy", "compact".to_owned()),
         ("compression.type", "producer".to_owned()),
@@ -20,10 +19,10 @@ pub fn offsets_topic(config: &BrokerConfig, image: &Image) -> NewTopic {
     ];
     NewTopic {
         name: CONSUMER_OFFSETS_TOPIC.to_owned(),
-        layout: Layout::Counts {
-            partitions: settings.offsets_topic_num_partitions,
-            replication_factor: settings.offsets_topic_replication_factor.min(live_brokers),
-        },
+        layout: Layout::internal(
+            settings.offsets_topic_num_partitions,
+            settings.offsets_topic_replication_factor,
+        ),
         configs: configs.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
     }
 }
@@ -35,7 +34,7 @@ pub async fn ensure_offsets_topic(shard: &Rc<Shard>) -> Result<Arc<Image>, Error
         shard.applied(image.position).await;
         return Ok(image);
     }
-    let topics = vec![offsets_topic(&shard.node.config, &image)];
+    let topics = vec![offsets_topic(&shard.node.config)];
     let (outcome, position) =
         shard.control().submit(Command::CreateTopics { topics, validate_only: false }).await?;
     for refusal in outcome.into_topics().into_iter().filter_map(Result::err) {

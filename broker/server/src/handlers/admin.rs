@@ -47,14 +47,15 @@ pub async fn change<T, R: Clone>(
     let decided = if count == 0 {
         Ok(Vec::new())
     } else {
-        submit(call, command(passed), timeout_ms).await.map(results)
+        decide(call, command(passed), timeout_ms).await.map(results)
     };
-    let mut decided = decided.unwrap_or_else(|code| vec![Err(undecided(code)); count]).into_iter();
+    let mut decided = decided.unwrap_or_else(|refusal| vec![Err(refusal); count]).into_iter();
     let result = |check: Result<(), Refusal>| check.and_then(|()| decided.next().expect("one for each item"));
     checks.into_iter().map(result).collect()
 }
 
-async fn submit(call: &Call, command: Command, timeout_ms: i32) -> Result<Outcome, ErrorCode> {
+/// Sends one command to the controller, and waits until every shard has applied it.
+pub async fn decide(call: &Call, command: Command, timeout_ms: i32) -> Result<Outcome, Refusal> {
     let timeout_ms = u64::try_from(timeout_ms).ok().filter(|ms| *ms > 0).unwrap_or(DEFAULT_TIMEOUT_MS);
     let work = async {
         let (outcome, position) = call.shard.control().submit(command).await?;
@@ -62,7 +63,7 @@ async fn submit(call: &Call, command: Command, timeout_ms: i32) -> Result<Outcom
         Ok(outcome)
     };
     let in_time = millrace_runtime::timeout(Duration::from_millis(timeout_ms), work).await;
-    in_time.unwrap_or(Err(ErrorCode::RequestTimedOut))
+    in_time.unwrap_or(Err(ErrorCode::RequestTimedOut)).map_err(undecided)
 }
 
 fn undecided(code: ErrorCode) -> Refusal {
@@ -86,6 +87,20 @@ pub fn once_each<K: Hash + Eq, T>(
         found.entry(key(&item)).and_modify(repeated).or_insert(Ok(item));
     }
     found
+}
+
+pub fn check_partition_count(count: usize, limit: usize) -> Result<(), Refusal> {
+    if count > limit {
+        let message = format!("One request may name {limit} partitions, and this one names {count}.");
+        return Err(Refusal::new(ErrorCode::PolicyViolation, message));
+    }
+    Ok(())
+}
+
+/// A copy of a name that a topic could have, and that is thus short enough to copy for each partition.
+pub fn plausible_name(name: &str) -> Result<String, Refusal> {
+    validate_topic_name(name).map_err(|why| Refusal::new(ErrorCode::UnknownTopicOrPartition, why))?;
+    Ok(name.to_owned())
 }
 
 pub fn invalid_request(message: &str) -> Refusal {
@@ -115,6 +130,15 @@ pub fn absence(name: &str) -> ErrorCode {
 /// Whether the broker is running, and has the listener that the caller came through.
 pub fn is_reachable(call: &Call, image: &Image, broker: NodeId) -> bool {
     image.brokers.get(&broker).is_some_and(|it| !it.fenced && it.endpoint(&call.listener).is_some())
+}
+
+/// Whom clients should send admin requests to. Every broker takes them, but this one may be on its way out.
+pub fn admin_broker(call: &Call, image: &Image) -> BrokerId {
+    let own = call.shard.node.id;
+    let listed = || {
+        std::iter::once(own).chain(image.brokers.keys().copied()).filter(|id| is_reachable(call, image, *id))
+    };
+    listed().find(|id| image.is_active(*id)).or_else(|| listed().next()).unwrap_or(-1).into()
 }
 
 pub fn offline_replicas(call: &Call, image: &Image, replicas: &[NodeId]) -> Vec<BrokerId> {

@@ -5,7 +5,7 @@ use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 use millrace_wire::ErrorCode;
 
 use super::Call;
-use super::admin::{ALL_CLUSTER_OPERATIONS, text};
+use super::admin::{ALL_CLUSTER_OPERATIONS, admin_broker, text};
 
 const BROKER_ENDPOINT: i8 = 1;
 const CONTROLLER_ENDPOINT: i8 = 2;
@@ -40,8 +40,7 @@ pub async fn handle(call: &Call, request: DescribeClusterRequest) -> DescribeClu
     });
     let mut response = DescribeClusterResponse::default()
         .with_cluster_id(text(&image.cluster_id.to_string()))
-        // Every broker takes admin requests.
-        .with_controller_id(call.shard.node.id.into())
+        .with_controller_id(admin_broker(call, &image))
         .with_brokers(brokers.collect());
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;

@@ -15,8 +15,8 @@ use millrace_wire::{ErrorCode, TopicId};
 
 use super::Call;
 use super::admin::{
-    ALL_CLUSTER_OPERATIONS, ALL_TOPIC_OPERATIONS, absence, broker_ids, change_topics, is_reachable,
-    offline_replicas, text, topic_name,
+    ALL_CLUSTER_OPERATIONS, ALL_TOPIC_OPERATIONS, absence, admin_broker, broker_ids, change_topics,
+    is_reachable, offline_replicas, text, topic_name,
 };
 use crate::coordinator::offsets_topic;
 
@@ -69,8 +69,7 @@ pub async fn handle(call: &Call, request: MetadataRequest) -> MetadataResponse {
     let mut response = MetadataResponse::default()
         .with_brokers(brokers(call, &image))
         .with_cluster_id(Some(text(&image.cluster_id.to_string())))
-        // Every broker takes admin requests.
-        .with_controller_id(call.shard.node.id.into())
+        .with_controller_id(admin_broker(call, &image))
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
@@ -122,7 +121,7 @@ async fn create_missing(call: &Call, wanted: &IndexSet<Wanted>) -> Refused {
 fn first_use(call: &Call, name: &str) -> Option<NewTopic> {
     let config = &call.shard.node.config;
     if name == CONSUMER_OFFSETS_TOPIC {
-        return Some(offsets_topic(config, &call.shard.image()));
+        return Some(offsets_topic(config));
     }
     let (partitions, replication_factor) = (config.num_partitions, config.default_replication_factor);
     (!is_internal_topic(name) && validate_topic_name(name).is_ok()).then(|| NewTopic {

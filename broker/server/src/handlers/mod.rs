@@ -1,6 +1,7 @@
 //! One file per API. Produce and Fetch have their own codecs, and the connection calls them directly.
 
 pub mod admin;
+mod alter_partition_reassignments;
 pub mod api_versions;
 mod by_owner;
 mod configs;
@@ -16,6 +17,7 @@ mod describe_cluster;
 mod describe_groups;
 mod describe_log_dirs;
 mod describe_topic_partitions;
+mod elect_leaders;
 pub mod fetch;
 mod find_coordinator;
 mod heartbeat;
@@ -24,6 +26,7 @@ mod join_group;
 mod leave_group;
 mod list_groups;
 mod list_offsets;
+mod list_partition_reassignments;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
@@ -31,6 +34,7 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 pub mod produce;
 mod sync_group;
+mod unregister_broker;
 
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -59,6 +63,7 @@ pub async fn dispatch(call: &Call, api: ApiKey, correlation_id: i32, body: Bytes
     let asked = Asked { call, correlation_id, body };
     match api {
         ApiKey::AlterConfigs => asked.answer(configs::alter::replace).await,
+        ApiKey::AlterPartitionReassignments => asked.answer(alter_partition_reassignments::handle).await,
         ApiKey::ApiVersions => asked.answer(api_versions::handle).await,
         ApiKey::ConsumerGroupDescribe => asked.answer(consumer_group_describe::handle).await,
         ApiKey::ConsumerGroupHeartbeat => asked.answer(consumer_group_heartbeat::handle).await,
@@ -73,6 +78,7 @@ pub async fn dispatch(call: &Call, api: ApiKey, correlation_id: i32, body: Bytes
         ApiKey::DescribeGroups => asked.answer(describe_groups::handle).await,
         ApiKey::DescribeLogDirs => asked.answer(describe_log_dirs::handle).await,
         ApiKey::DescribeTopicPartitions => asked.answer(describe_topic_partitions::handle).await,
+        ApiKey::ElectLeaders => asked.answer(elect_leaders::handle).await,
         ApiKey::FindCoordinator => asked.answer(find_coordinator::handle).await,
         ApiKey::Heartbeat => asked.answer(heartbeat::handle).await,
         ApiKey::IncrementalAlterConfigs => asked.answer(configs::alter::edit).await,
@@ -81,12 +87,14 @@ pub async fn dispatch(call: &Call, api: ApiKey, correlation_id: i32, body: Bytes
         ApiKey::LeaveGroup => asked.answer(leave_group::handle).await,
         ApiKey::ListGroups => asked.answer(list_groups::handle).await,
         ApiKey::ListOffsets => asked.answer(list_offsets::handle).await,
+        ApiKey::ListPartitionReassignments => asked.answer(list_partition_reassignments::handle).await,
         ApiKey::Metadata => asked.answer(metadata::handle).await,
         ApiKey::OffsetCommit => asked.answer(offset_commit::handle).await,
         ApiKey::OffsetDelete => asked.answer(offset_delete::handle).await,
         ApiKey::OffsetFetch => asked.answer(offset_fetch::handle).await,
         ApiKey::OffsetForLeaderEpoch => asked.answer(offset_for_leader_epoch::handle).await,
         ApiKey::SyncGroup => asked.answer(sync_group::handle).await,
+        ApiKey::UnregisterBroker => asked.answer(unregister_broker::handle).await,
         _ => Err(Closing::Because(format!("{api:?} is not served"))),
     }
 }

@@ -159,6 +159,14 @@ pub enum Layout {
 }
 
 impl Layout {
+    /// For an internal topic. Unless its replication factor is configured, it grows with the cluster.
+    pub fn internal(partitions: i32, configured_factor: Option<i16>) -> Self {
+        match configured_factor {
+            Some(replication_factor) => Self::Counts { partitions, replication_factor },
+            None => Self::Growing { partitions, max_replicas: 3 },
+        }
+    }
+
     /// Zero for a count that is invalid.
     pub fn partition_count(&self) -> usize {
         match self {

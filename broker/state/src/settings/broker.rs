@@ -228,7 +228,7 @@ pub(super) const SECTIONS: &[Section] = &[
                 .doc("Partitions of `__consumer_offsets`, when it is created."),
             key("offsets.topic.replication.factor", Short, "3")
                 .at_least(1)
-                .doc("Its replicas, or as many as there are brokers."),
+                .doc("Its replicas. If unset: one for each broker, up to 3, also as brokers join."),
             key("offsets.topic.segment.bytes", Int, "104857600").at_least(1_048_576).doc("Its segment size."),
         ],
     },

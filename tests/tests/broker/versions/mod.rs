@@ -3,6 +3,7 @@
 mod configs;
 mod data;
 mod groups;
+mod replicas;
 mod topics;
 
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
@@ -42,6 +43,10 @@ const CASES: &[(ApiKey, Case)] = &[
     (ApiKey::DescribeConfigs, configs::describe),
     (ApiKey::AlterConfigs, configs::replace),
     (ApiKey::IncrementalAlterConfigs, configs::edit),
+    (ApiKey::ElectLeaders, replicas::elect_leaders),
+    (ApiKey::AlterPartitionReassignments, replicas::alter_reassignments),
+    (ApiKey::ListPartitionReassignments, replicas::list_reassignments),
+    (ApiKey::UnregisterBroker, replicas::unregister_broker),
     (ApiKey::CreatePartitions, topics::create_partitions),
     (ApiKey::DescribeCluster, topics::describe_cluster),
     (ApiKey::DescribeTopicPartitions, topics::describe_topic_partitions),

@@ -1,0 +1,13 @@
+//! UnregisterBroker.
+
+use kafka_protocol::messages::{UnregisterBrokerRequest, UnregisterBrokerResponse};
+use millrace_state::controller::{Command, Outcome};
+
+use super::Call;
+use super::admin::{decide, error_fields};
+
+pub async fn handle(call: &Call, request: UnregisterBrokerRequest) -> UnregisterBrokerResponse {
+    let decided = decide(call, Command::UnregisterBroker(request.broker_id.0), 0).await;
+    let (code, message) = error_fields(&decided.and_then(Outcome::into_done));
+    UnregisterBrokerResponse::default().with_error_code(code).with_error_message(message)
+}

@@ -32,9 +32,8 @@ impl Draft<'_> {
         let kept =
             old_folders.iter().filter(|old| new.directories.iter().any(|new| new.id == old.id)).count();
         // A broker locks its folders, so whoever holds one of them has outlived the run before.
-        if let Some(session) = self.controller.sessions.current(id)
-            && (kept == 0 || new.started_at_ms < session.started_at_ms)
-        {
+        let sessions = &self.controller.sessions;
+        if kept == 0 && sessions.current(id).is_some() || sessions.is_superseded(id, new.started_at_ms) {
             return Err(duplicate(id, old.as_deref()));
         }
         let last_epoch = old.as_ref().map(|old| old.epoch);
@@ -52,8 +51,7 @@ impl Draft<'_> {
             defaults: new.defaults,
             ..BrokerImage::default()
         }));
-        self.controller.sessions.end(id);
-        self.controller.sessions.renew(id).started_at_ms = new.started_at_ms;
+        self.controller.sessions.begin(id, new.started_at_ms);
         if old.is_some() && kept == 0 {
             self.note(Notice::NewFolders(id));
         }

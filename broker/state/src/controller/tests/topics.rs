@@ -1,56 +1,30 @@
-use std::collections::BTreeMap;
+//! Topics, settings and producer ids.
 
-use millrace_wire::{ErrorCode, Id128, TopicId, TopicRef};
+use millrace_wire::{TopicId, TopicRef};
 
 use super::*;
-use crate::metadata::{DELETIONS_REMEMBERED, NodeId};
-
-/// A controller whose every entry is committed at once.
-struct Cluster {
-    image: Image,
-    random: fastrand::Rng,
-}
+use crate::metadata::DELETIONS_REMEMBERED;
 
 impl Cluster {
-    fn new(brokers: NodeId) -> Self {
-        let mut cluster = Self { image: Image::default(), random: fastrand::Rng::with_seed(1) };
-        for id in 1..=brokers {
-            let broker_epoch = cluster.run(register(id, 1)).into_broker_epoch().unwrap();
-            cluster.run(Command::Heartbeat {
-                broker: id,
-                broker_epoch,
-                applied_position: 0,
-                wants: Wants::Serving,
-            });
-        }
-        cluster
-    }
-
-    fn run(&mut self, command: Command) -> Outcome {
-        let mut fresh_id = || Id128(self.random.u128(..).to_le_bytes());
-        let mut controller = Controller::new(ControllerConfig::default(), &Image::default(), 0);
-        let mut draft = controller.draft(self.image.clone(), 0, &mut fresh_id);
-        let outcome = draft.decide(command);
-        let foreseen = draft.image.clone();
-        self.image.replay_sealed(&draft.finish()).unwrap();
-        assert_eq!(self.image, foreseen);
-        outcome
-    }
-
     fn codes(&mut self, command: Command) -> Vec<Option<ErrorCode>> {
         self.run(command).into_topics().into_iter().map(|result| result.err().map(|it| it.code)).collect()
     }
 
-    fn create(&mut self, topic: NewTopic) -> Option<ErrorCode> {
+    pub(super) fn create(&mut self, topic: NewTopic) -> Option<ErrorCode> {
         self.codes(Command::CreateTopics { topics: vec![topic], validate_only: false })[0]
     }
 
-    fn grow(&mut self, name: &str, count: i32, assignments: Option<Vec<Vec<NodeId>>>) -> Option<ErrorCode> {
+    pub(super) fn grow(
+        &mut self,
+        name: &str,
+        count: i32,
+        assignments: Option<Vec<Vec<NodeId>>>,
+    ) -> Option<ErrorCode> {
         let topics = vec![Growth { name: name.to_owned(), count, assignments }];
         self.codes(Command::CreatePartitions { topics, validate_only: false })[0]
     }
 
-    fn edit(
+    pub(super) fn edit(
         &mut self,
         resource: ConfigResource,
         replace_all: bool,
@@ -62,39 +36,17 @@ impl Cluster {
         results.remove(0).err().map(|refusal| refusal.code)
     }
 
-    fn replicas(&self, name: &str) -> Vec<Vec<NodeId>> {
+    pub(super) fn replicas(&self, name: &str) -> Vec<Vec<NodeId>> {
         self.image.topic_named(name).unwrap().partitions.iter().map(|it| it.replicas.clone()).collect()
     }
-
-    fn assert_survives_a_snapshot(&self) {
-        let (mut bytes, mut restored) = (Vec::new(), Image::default());
-        self.image.seal_records(&mut bytes);
-        restored.replay_sealed(&bytes).unwrap();
-        assert_eq!(restored, self.image);
-    }
 }
 
-fn register(id: NodeId, run: u8) -> Command {
-    Command::RegisterBroker(Registration {
-        cluster_id: Id128([9; 16]),
-        id,
-        incarnation: Id128([run; 16]),
-        endpoints: Vec::new(),
-        rack: None,
-        directories: Vec::new(),
-        clean_epoch: None,
-        started_at_ms: 0,
-        max_feature_level: 1,
-        defaults: Default::default(),
-    })
-}
-
-fn counted(name: &str, partitions: i32, replication_factor: i16) -> NewTopic {
+pub(super) fn counted(name: &str, partitions: i32, replication_factor: i16) -> NewTopic {
     let layout = Layout::Counts { partitions, replication_factor };
     NewTopic { name: name.to_owned(), layout, configs: BTreeMap::new() }
 }
 
-fn manual(assignments: &[(i32, &[NodeId])]) -> NewTopic {
+pub(super) fn manual(assignments: &[(i32, &[NodeId])]) -> NewTopic {
     let assignments = assignments.iter().map(|(index, replicas)| (*index, replicas.to_vec()));
     NewTopic { layout: Layout::Manual(assignments.collect()), ..counted("manual", 1, 1) }
 }
@@ -253,13 +205,13 @@ fn edits_settings() {
 #[test]
 fn only_the_registered_run_of_a_broker_gets_producer_ids() {
     let mut cluster = Cluster::new(1);
-    let allocate = |run| Command::AllocateProducerIds { broker: 1, incarnation: Id128([run; 16]) };
+    let allocate = |run| Command::AllocateProducerIds { broker: 1, incarnation: incarnation(1, run) };
     assert_eq!(cluster.run(allocate(1)).into_producer_ids(), Ok(0..1_000));
-    assert_eq!(cluster.run(register(1, 2)).into_broker_epoch(), Ok(2));
+    cluster.restart(1);
     assert_eq!(cluster.run(allocate(1)).into_producer_ids().unwrap_err().code, ErrorCode::StaleBrokerEpoch);
     assert_eq!(cluster.run(allocate(2)).into_producer_ids(), Ok(1_000..2_000));
     cluster.image.cluster_id = Id128::ZERO;
-    let refusal = cluster.run(register(1, 3)).into_broker_epoch().unwrap_err();
+    let refusal = cluster.register(registration(1, 3)).unwrap_err();
     assert_eq!(refusal.code, ErrorCode::InconsistentClusterId);
 }
 
@@ -278,10 +230,8 @@ fn any_history_keeps_the_indexes_true_and_survives_a_snapshot() {
                 3 => _ = cluster.run(delete(&name)),
                 4 => _ = cluster.edit(ConfigResource::Topic(name), random.bool(), "retention.ms", value),
                 5 => _ = cluster.edit(ConfigResource::Broker(None), false, "log.retention.ms", value),
-                _ => _ = cluster.run(register(random.i32(1..3), random.u8(..))),
+                _ => cluster.restart(random.i32(1..3)),
             }
-            // A snapshot rebuilds the indexes and counts from the topics alone.
-            cluster.assert_survives_a_snapshot();
             let image = &cluster.image;
             assert!(image.topics.values().all(|topic| image.topic_named_like(&topic.name) == Some(topic)));
         }

@@ -196,7 +196,7 @@ async fn fill(
         let found = log.read_on(asked.fetch_offset, reading.limit_offset, max_bytes, allowance.first_is_free);
         let (records, next_offset) = found.await.map_err(|error| error.code())?;
         // Under a new leader, this log may have been cut while the read waited.
-        partition.replica().check_epoch(asked.current_leader_epoch)?;
+        partition.replica().check_epoch(asked.current_leader_epoch.max(-1))?;
         // An empty read that no limit explains has met a gap that compaction left at the end.
         reading.held_back =
             next_offset < reading.limit_offset && !(records.is_empty() && allowance.first_is_free);

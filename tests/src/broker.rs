@@ -17,6 +17,7 @@ const READY: &str = "listening on ";
 /// How to start a broker. It has two shards unless `num.shards` is set.
 pub struct Setup {
     home: TempDir,
+    subcommand: &'static str,
     overrides: BTreeMap<String, String>,
     file: Option<PathBuf>,
     ulimits: Vec<String>,
@@ -76,9 +77,21 @@ impl Setup {
         self
     }
 
+    /// Runs `millrace controller`, without the default overrides.
+    pub fn controller(mut self) -> Self {
+        self.subcommand = "controller";
+        self.overrides.clear();
+        self
+    }
+
+    /// One that has not been started.
+    pub fn stopped(self) -> Broker {
+        Broker { setup: self, child: None, is_paused: false, address: String::new() }
+    }
+
     #[track_caller]
     pub fn start(self) -> Broker {
-        let mut broker = Broker { setup: self, child: None, address: String::new() };
+        let mut broker = self.stopped();
         broker.restart();
         broker
     }
@@ -86,7 +99,7 @@ impl Setup {
     /// Expects the broker to refuse to start.
     #[track_caller]
     pub fn refusal(self) -> Exit {
-        Broker { setup: self, child: None, address: String::new() }.refusal()
+        self.stopped().refusal()
     }
 
     fn log_path(&self) -> PathBuf {
@@ -101,7 +114,7 @@ impl Setup {
             Some(uid) => command.arg(self.home().join("millrace")).uid(uid).gid(uid),
             None => command.arg(millrace_path()),
         };
-        command.arg("server").args(&self.file);
+        command.arg(self.subcommand).args(&self.file);
         for (key, value) in &self.overrides {
             command.arg("--override").arg(format!("{key}={value}"));
         }
@@ -115,6 +128,7 @@ impl Setup {
 pub struct Broker {
     setup: Setup,
     child: Option<Child>,
+    is_paused: bool,
     address: String,
 }
 
@@ -122,10 +136,17 @@ impl Broker {
     pub fn setup() -> Setup {
         let home = tempfile::Builder::new().prefix("millrace-test-").tempdir().expect("a temporary folder");
         let data = home.path().join("data");
-        Setup { home, overrides: BTreeMap::new(), file: None, ulimits: Vec::new(), user: None }
-            .set("listeners", "PLAINTEXT://127.0.0.1:0")
-            .set("log.dirs", data.display())
-            .set("num.shards", 2)
+        Setup {
+            home,
+            subcommand: "server",
+            overrides: BTreeMap::new(),
+            file: None,
+            ulimits: Vec::new(),
+            user: None,
+        }
+        .set("listeners", "PLAINTEXT://127.0.0.1:0")
+        .set("log.dirs", data.display())
+        .set("num.shards", 2)
     }
 
     #[track_caller]
@@ -191,11 +212,31 @@ impl Broker {
         self.setup.overrides.insert(key.to_owned(), value.to_string());
     }
 
+    pub fn is_running(&self) -> bool {
+        self.child.is_some()
+    }
+
+    /// Running, and not paused by SIGSTOP.
+    pub fn is_awake(&self) -> bool {
+        self.is_running() && !self.is_paused
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        let child = self.child.as_ref().expect("the broker is running");
+        kill_process(Pid::from_child(child), signal).expect("the signal is sent");
+        self.is_paused = signal == Signal::STOP;
+    }
+
     /// Sends `signal`, and waits for the process to end.
     #[track_caller]
     pub fn end_with(&mut self, signal: Signal) -> Exit {
+        self.signal(signal);
+        self.await_exit()
+    }
+
+    #[track_caller]
+    pub fn await_exit(&mut self) -> Exit {
         let child = self.child.as_mut().expect("the broker is running");
-        kill_process(Pid::from_child(child), signal).expect("the signal is sent");
         let status = wait_for("the broker to end", || child.try_wait().expect("the child can be waited for"));
         self.ended(status)
     }
@@ -216,7 +257,22 @@ impl Broker {
     /// Starts it again on the same data and a new port, after `kill -9` if it still runs.
     #[track_caller]
     pub fn restart(&mut self) {
-        if let Err(exit) = self.try_restart() {
+        self.launch();
+        self.await_start();
+    }
+
+    /// Like `restart`, but does not wait.
+    #[track_caller]
+    pub fn launch(&mut self) {
+        if self.child.is_some() {
+            self.kill();
+        }
+        self.child = Some(self.setup.spawn());
+    }
+
+    #[track_caller]
+    pub fn await_start(&mut self) {
+        if let Err(exit) = self.try_await_start() {
             panic!("the broker did not start: {}", exit.status);
         }
     }
@@ -243,10 +299,12 @@ impl Broker {
 
     #[track_caller]
     fn try_restart(&mut self) -> Result<(), Exit> {
-        if self.child.is_some() {
-            self.kill();
-        }
-        self.child = Some(self.setup.spawn());
+        self.launch();
+        self.try_await_start()
+    }
+
+    #[track_caller]
+    fn try_await_start(&mut self) -> Result<(), Exit> {
         let outcome = wait_for("the broker to listen", || {
             let status = self.child.as_mut()?.try_wait().expect("the child can be waited for");
             status.map(Err).or_else(|| listening_address(&self.log()).map(Ok))

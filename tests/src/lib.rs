@@ -4,6 +4,7 @@
 mod binaries;
 mod broker;
 mod client;
+pub mod cluster;
 pub mod configs;
 pub mod groups;
 pub mod records;

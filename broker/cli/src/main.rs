@@ -48,6 +48,15 @@ enum Command {
         #[arg(long = "override", value_name = "KEY=VALUE")]
         overrides: Vec<String>,
     },
+    /// Run a controller that is no broker (zookeeper-server-start)
+    Controller {
+        /// A zookeeper.properties or controller.properties file. Without one, serves 127.0.0.1:2181 from
+        /// ./millrace-controller-data
+        file: Option<PathBuf>,
+        /// A setting that takes precedence over the file
+        #[arg(long = "override", value_name = "KEY=VALUE")]
+        overrides: Vec<String>,
+    },
     /// Create, list, describe, grow or delete topics (kafka-topics)
     Topics(topics::Args),
     /// Send each line of standard input to a topic (kafka-console-producer)
@@ -73,6 +82,9 @@ fn main() -> ExitCode {
     }
     let outcome = match Cli::parse().command {
         Command::Server { file, overrides } => return millrace_server::run(file.as_deref(), &overrides),
+        Command::Controller { file, overrides } => {
+            return millrace_server::run_controller(file.as_deref(), &overrides);
+        }
         Command::Topics(args) => with_output(|out| topics::run(&args, out)),
         Command::Produce(args) => with_output(|out| produce::run(&args, out)),
         Command::Consume(args) => with_output(|out| consume::run(&args, out)),

@@ -19,4 +19,4 @@ mod run;
 mod shard;
 mod watch;
 
-pub use run::run;
+pub use run::{run, run_controller};

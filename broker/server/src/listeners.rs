@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -9,7 +10,7 @@ use std::time::Duration;
 
 use millrace_runtime as runtime;
 use millrace_state::metadata::Endpoint;
-use rustix::net::sockopt;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 
 use crate::config::{BrokerConfig, Listener};
 use crate::connection;
@@ -17,23 +18,38 @@ use crate::shard::{Shard, ShardId};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 
+/// It refuses connections until it listens, so that clients of a node that is still starting try another.
 pub struct Bound {
-    socket: TcpListener,
+    socket: OwnedFd,
     pub address: SocketAddr,
     pub advertised: Endpoint,
 }
 
-pub fn bind(config: &BrokerConfig) -> Result<Vec<Bound>, String> {
-    let bind = |listener| bind_one(config, listener).map_err(|error| explain(listener, &error));
-    config.listeners.iter().map(bind).collect()
+impl Bound {
+    pub fn listen(self, config: &BrokerConfig) -> Result<(TcpListener, Endpoint), String> {
+        match rustix::net::listen(&self.socket, config.socket_listen_backlog) {
+            Ok(()) => Ok((self.socket.into(), self.advertised)),
+            Err(error) => Err(explain(&self.address.ip().to_string(), self.address.port(), &error.into())),
+        }
+    }
+}
+
+pub fn bind(config: &BrokerConfig, listener: &Listener) -> Result<Bound, String> {
+    bind_one(config, listener).map_err(|error| explain(&listener.host, listener.port, &error))
+}
+
+fn bind_address(address: SocketAddr) -> io::Result<OwnedFd> {
+    let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
+    let socket = rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+    sockopt::set_socket_reuseaddr(&socket, true)?;
+    rustix::net::bind(&socket, &address)?;
+    Ok(socket)
 }
 
 fn bind_one(config: &BrokerConfig, listener: &Listener) -> io::Result<Bound> {
     let socket = match listener.host.as_str() {
-        "" => match TcpListener::bind(("::", listener.port)) {
-            Err(error) if error.kind() != io::ErrorKind::AddrInUse => {
-                TcpListener::bind(("0.0.0.0", listener.port))
-            }
+        "" => match bind_host("::", listener.port) {
+            Err(error) if error.kind() != io::ErrorKind::AddrInUse => bind_host("0.0.0.0", listener.port),
             other => other,
         },
         host => bind_host(host, listener.port),
@@ -46,8 +62,7 @@ fn bind_one(config: &BrokerConfig, listener: &Listener) -> io::Result<Bound> {
         sockopt::set_socket_send_buffer_size(&socket, bytes)?;
     }
     sockopt::set_socket_keepalive(&socket, true)?;
-    rustix::net::listen(&socket, config.socket_listen_backlog)?;
-    let address = socket.local_addr()?;
+    let address = SocketAddr::try_from(rustix::net::getsockname(&socket)?)?;
     let (host, port) = listener.advertised_address(address.port());
     let advertised = Endpoint { listener: listener.name.clone(), host, port };
     Ok(Bound { socket, address, advertised })
@@ -55,13 +70,12 @@ fn bind_one(config: &BrokerConfig, listener: &Listener) -> io::Result<Bound> {
 
 /// Only one of a name's addresses is tried, IPv4 first as in Java: falling back to another would let a
 /// second broker start on `localhost` beside the first.
-fn bind_host(host: &str, port: u16) -> io::Result<TcpListener> {
+fn bind_host(host: &str, port: u16) -> io::Result<OwnedFd> {
     let address = std::net::ToSocketAddrs::to_socket_addrs(&(host, port))?.min_by_key(SocketAddr::is_ipv6);
-    TcpListener::bind(address.ok_or(io::ErrorKind::AddrNotAvailable)?)
+    bind_address(address.ok_or(io::ErrorKind::AddrNotAvailable)?)
 }
 
-fn explain(listener: &Listener, error: &io::Error) -> String {
-    let (host, port) = (&listener.host, listener.port);
+fn explain(host: &str, port: u16, error: &io::Error) -> String {
     let why = match error.kind() {
         io::ErrorKind::AddrInUse => format!(
             "port {port} is already in use. Stop the program that holds it (`ss -ltnp 'sport = {port}'` shows it), \
@@ -77,7 +91,9 @@ fn explain(listener: &Listener, error: &io::Error) -> String {
 
 /// Accepts on this shard until it stops.
 pub fn accept(shard: &Rc<Shard>, bound: Vec<Bound>) -> Result<(), String> {
-    for Bound { socket, address, advertised } in bound {
+    for bound in bound {
+        let address = bound.address;
+        let (socket, advertised) = bound.listen(&shard.node.config)?;
         let listener =
             runtime::Listener::new(socket).map_err(|error| format!("cannot accept on {address}: {error}"))?;
         let shard = shard.clone();

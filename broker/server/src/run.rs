@@ -1,13 +1,14 @@
-//! The life of the broker's process: start, serve until a signal, stop.
+//! The life of a node's process: start, serve until a signal, stop.
 
 use std::error::Error;
 use std::path::Path;
 use std::process::ExitCode;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use futures_channel::oneshot;
-use futures_lite::future::block_on;
+use futures_lite::future::{block_on, or, pending};
 use millrace_runtime::{self as runtime, ShardThread};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
@@ -15,23 +16,41 @@ use tracing::{Level, info, warn};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::config::{self, BrokerConfig};
+use crate::config::{self, BrokerConfig, Loaded};
+use crate::control::{self, ControlError};
 use crate::descriptors::Descriptors;
+use crate::folders::Claim;
+use crate::listeners::{self, Bound};
 use crate::node::{Door, ImageInbox, Node};
 use crate::shard::{Applier, Shard, ShardId};
-use crate::{control, folders, listeners};
 
 type Failure = Box<dyn Error>;
 
-/// Runs a broker from a properties file and `KEY=VALUE` overrides, until SIGTERM or SIGINT.
+/// Runs a node from a properties file and `KEY=VALUE` overrides, until SIGTERM or SIGINT.
 pub fn run(file: Option<&Path>, overrides: &[String]) -> ExitCode {
+    report(|| serve(config::load(file, overrides)?))
+}
+
+/// Runs a controller that is no broker. Its file may be a `zookeeper.properties`.
+pub fn run_controller(file: Option<&Path>, overrides: &[String]) -> ExitCode {
+    report(|| {
+        let loaded = config::load_controller(file, overrides)?;
+        let own_names = loaded.own_names.clone();
+        let reword = |message: String, (ours, theirs): &(&str, &str)| {
+            message.replace(&format!(" {ours}"), &format!(" {theirs}"))
+        };
+        serve(loaded).map_err(|failure| own_names.iter().fold(failure.to_string(), reword).into())
+    })
+}
+
+fn report(node: impl FnOnce() -> Result<(), Failure>) -> ExitCode {
     // A log that can't be written is no reason to stop serving.
     let logger = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
     // The Raft library narrates its inner state, which tells an operator nothing.
     let levels = Targets::new().with_default(Level::INFO).with_target("openraft", Level::ERROR);
     let _ = logger.log_internal_errors(false).finish().with(levels).try_init();
     abort_on_panic();
-    match serve(file, overrides) {
+    match node() {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             tracing::error!("{failure}");
@@ -49,70 +68,77 @@ fn abort_on_panic() {
     }));
 }
 
-fn serve(file: Option<&Path>, overrides: &[String]) -> Result<(), Failure> {
-    let mut signals = stop_signals()?;
-    let loaded = config::load(file, overrides)?;
-    loaded.notices.iter().for_each(|notice| info!("{notice}"));
-    loaded.warnings.iter().for_each(|warning| warn!("{warning}"));
-    let config = loaded.config;
+fn serve(Loaded { config, notices, warnings, .. }: Loaded) -> Result<(), Failure> {
+    let signal = stop_signal()?;
+    notices.iter().for_each(|notice| info!("{notice}"));
+    warnings.iter().for_each(|warning| warn!("{warning}"));
 
     // What can fail without touching the disk comes first, so that such a failure leaves no folder.
-    let cpus = shard_cpus(&config)?;
-    let descriptors = Descriptors::claim(cpus.len())?;
-    let bound = listeners::bind(&config)?;
+    let cpus = if config.quorum.roles.broker { shard_cpus(&config)? } else { Vec::new() };
+    let descriptors = Descriptors::claim(cpus.len().max(1))?;
+    let bind = |listener| listeners::bind(&config, listener);
+    let bound: Vec<_> = config.listeners.iter().map(bind).collect::<Result<_, _>>()?;
+    let for_nodes = config.quorum.listener.as_ref().map(bind).transpose()?;
+    let controller_address = for_nodes.as_ref().map(|it| it.address);
+    let for_nodes = for_nodes.map(|it| it.listen(&config)).transpose()?;
     let (threads, handovers) = start_shards(&config, &cpus)?;
-    let folders = folders::open(&config)?;
+    let claim = Claim::new(&config.log_dirs, &config.metadata_log_dir, config.node_id)?;
+    // It outlives the control thread.
+    let hold = claim.hold();
+    let (mut control_thread, arrival) = control::start(&config.quorum, claim, for_nodes)?;
+    let control = control_thread.control();
 
-    let inbox = Arc::new(ImageInbox::default());
-    let endpoints = bound.iter().map(|listener| listener.advertised.clone()).collect();
-    let publisher = inbox.clone();
-    let (control, control_thread) =
-        control::start(&config, &folders, endpoints, move |image| publisher.put(image))?;
-    let node = Arc::new(Node {
-        id: folders.node_id,
-        config,
-        folders,
-        control,
-        descriptors,
-        doors: cpus.iter().map(|_| Door::default()).collect(),
-        fetch_sessions: AtomicUsize::new(0),
-        throttles: Default::default(),
-        leased_files: AtomicUsize::new(0),
-    });
-    for handover in handovers {
-        let _ = handover.send(node.clone());
-    }
-
-    let addresses: Vec<_> = bound.iter().map(|listener| listener.address).collect();
-    let (report, started) = oneshot::channel();
-    block_on(node.doors[0].mailbox.send(Box::new(move |shard| {
-        let shard = shard.clone();
-        runtime::spawn(async move {
-            let applier = Applier::recover(shard.clone(), inbox).await;
-            let _ = report.send(applier.and_then(|applier| {
-                runtime::spawn(applier.run());
-                listeners::accept(&shard, bound)
-            }));
+    let (mut broker, mut is_serving) = (None, false);
+    let life = async {
+        let folders = arrival.enter().await?;
+        let (version, id, cluster) = (env!("CARGO_PKG_VERSION"), folders.node_id, folders.cluster_id);
+        if !config.quorum.roles.broker {
+            info!("Millrace {version}, controller {id} of cluster {cluster}");
+            controller_address.inspect(|address| info!("listening on {address}"));
+            return pending().await;
+        }
+        let inbox = Arc::new(ImageInbox::default());
+        let endpoints = bound.iter().map(|listener| listener.advertised.clone()).collect();
+        let publisher = inbox.clone();
+        control.register(&config, &folders, endpoints, move |image| publisher.put(image)).await?;
+        let node = Arc::new(Node {
+            id: folders.node_id,
+            config,
+            folders,
+            control: control.clone(),
+            descriptors,
+            doors: cpus.iter().map(|_| Door::default()).collect(),
+            fetch_sessions: AtomicUsize::new(0),
+            throttles: Default::default(),
+            leased_files: AtomicUsize::new(0),
         });
-    })));
-    let started = block_on(started)?;
-    if started.is_ok() {
-        let (version, cluster) = (env!("CARGO_PKG_VERSION"), node.folders.cluster_id);
-        info!(
-            "Millrace {version}, node {} of cluster {cluster}, with io_uring shards on CPUs {cpus:?}",
-            node.id
-        );
+        for handover in handovers {
+            let _ = handover.send(node.clone());
+        }
+        let addresses: Vec<_> = bound.iter().map(|listener| listener.address).collect();
+        open_for_clients(broker.insert(node), inbox, bound).await?;
+        is_serving = true;
+        info!("Millrace {version}, node {id} of cluster {cluster}, with io_uring shards on CPUs {cpus:?}");
+        controller_address.inspect(|address| info!("other nodes join at {address}"));
         addresses.iter().for_each(|address| info!("listening on {address}"));
-        signals.forever().next();
-        info!("stopping");
-    }
+        pending().await
+    };
+    let failure = async { Err(control_thread.failure().await.into()) };
+    let ended: Result<(), Failure> = block_on(or(failure, or(async { Ok(signal.await?) }, life)));
 
-    for door in &node.doors {
-        block_on(door.mailbox.send(Box::new(|shard| shard.stop())));
+    if ended.is_ok() {
+        info!("stopping");
+        if is_serving {
+            block_on(control.hand_over());
+        }
     }
-    let unclosed: usize = threads.into_iter().map(ShardThread::join).sum();
-    control_thread.stop();
-    started?;
+    let unclosed = close(broker.as_deref(), threads, is_serving);
+    drop(control_thread);
+    let cause = ended.as_ref().err().and_then(|failure| failure.downcast_ref());
+    if broker.is_none() && matches!(cause, Some(ControlError::DuplicateId { .. })) {
+        hold.disown_new();
+    }
+    ended?;
     if unclosed > 0 {
         return Err(
             format!("{unclosed} partitions did not close cleanly; the next start recovers them").into()
@@ -122,7 +148,57 @@ fn serve(file: Option<&Path>, overrides: &[String]) -> Result<(), Failure> {
     Ok(())
 }
 
-fn stop_signals() -> std::io::Result<Signals> {
+/// Opens the logs, has the broker unfenced, and then accepts.
+async fn open_for_clients(
+    node: &Arc<Node>,
+    inbox: Arc<ImageInbox>,
+    bound: Vec<Bound>,
+) -> Result<(), Failure> {
+    let recover = async |shard| {
+        Applier::recover(shard, inbox).await.map(|applier| runtime::spawn(applier.run())).map(drop)
+    };
+    on_shard(&node.doors[0], recover).await??;
+    node.control.serve().await?;
+    let watched = node.clone();
+    node.control.watch_shards(move || {
+        let node = watched.clone();
+        async move {
+            for door in &node.doors {
+                let _ = on_shard(door, async |_| ()).await;
+            }
+        }
+    });
+    Ok(on_shard(&node.doors[0], async move |shard| listeners::accept(&shard, bound)).await??)
+}
+
+async fn on_shard<T: Send + 'static, F: Future<Output = T> + 'static>(
+    door: &Door,
+    work: impl FnOnce(Rc<Shard>) -> F + Send + 'static,
+) -> Result<T, oneshot::Canceled> {
+    let (reply, result) = oneshot::channel();
+    let job = move |shard: &Rc<Shard>| {
+        let working = work(shard.clone());
+        runtime::spawn(async move { drop(reply.send(working.await)) });
+    };
+    door.mailbox.send(Box::new(job)).await;
+    result.await
+}
+
+/// Returns the number of partitions that did not close cleanly.
+fn close(node: Option<&Node>, threads: Vec<ShardThread<usize>>, has_served: bool) -> usize {
+    for door in node.iter().flat_map(|node| &node.doors) {
+        block_on(door.mailbox.send(Box::new(|shard| shard.stop())));
+    }
+    let unclosed = threads.into_iter().map(ShardThread::join).sum();
+    if let Some(node) = node.filter(|_| has_served && unclosed == 0)
+        && let Err(cause) = node.folders.mark_clean(node.control.broker_epoch())
+    {
+        warn!("cannot note the clean stop, so the next start counts as one after a crash: {cause}");
+    }
+    unclosed
+}
+
+fn stop_signal() -> std::io::Result<oneshot::Receiver<()>> {
     let stopping = Arc::new(AtomicBool::new(false));
     for signal in [SIGTERM, SIGINT] {
         // A second signal ends the process at once, which is as safe as `kill -9`.
@@ -131,7 +207,11 @@ fn stop_signals() -> std::io::Result<Signals> {
     }
     // Past `ulimit -f`, a write should fail and not end the process.
     signal_hook::flag::register(SIGXFSZ, Arc::default())?;
-    Signals::new([SIGTERM, SIGINT])
+    let mut signals = Signals::new([SIGTERM, SIGINT])?;
+    let (raise, raised) = oneshot::channel();
+    let wait = move || signals.forever().next().map(|_| raise.send(()));
+    std::thread::Builder::new().name("signals".into()).stack_size(64 << 10).spawn(wait)?;
+    Ok(raised)
 }
 
 /// The CPU of each shard. With more shards than CPUs, they share.

@@ -1,4 +1,4 @@
-//! The wrapper around each record in Millrace's own files.
+//! The wrapper around each record in Millrace's own files, and in its controllers' messages (types from 300).
 //!
 //! | bytes | field, big-endian                                   |
 //! |-------|-----------------------------------------------------|

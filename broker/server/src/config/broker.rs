@@ -6,7 +6,9 @@ use millrace_state::metadata::{Image, NodeId};
 use millrace_state::settings::{Configs, Layers};
 
 use super::listeners::Listeners;
-use super::{ConfigError, GroupSettings, Input, Listener, ReplicationSettings, quorum};
+use super::{
+    ConfigError, GroupSettings, Input, Listener, QuorumSettings, ReplicationSettings, Roles, quorum,
+};
 
 /// The size of the kernel's affinity mask.
 const MAX_CPUS: usize = 1024;
@@ -19,7 +21,7 @@ pub struct BrokerConfig {
     /// Never empty.
     pub log_dirs: Vec<PathBuf>,
     pub metadata_log_dir: PathBuf,
-    /// Those for clients. Never empty.
+    /// Those for clients. Empty only on a controller that is no broker.
     pub listeners: Vec<Listener>,
     pub num_shards: Option<usize>,
     pub shard_cpus: Option<Vec<usize>>,
@@ -46,6 +48,7 @@ pub struct BrokerConfig {
     /// The most partitions in one DescribeTopicPartitions response.
     pub max_request_partitions: usize,
     pub groups: GroupSettings,
+    pub quorum: QuorumSettings,
     pub replication: ReplicationSettings,
     /// The known settings of the file and the overrides, as written.
     pub written: Configs,
@@ -59,8 +62,8 @@ impl BrokerConfig {
 
     pub(super) fn read(input: &Input) -> Result<Self, ConfigError> {
         let node_id = quorum::node_id(input)?;
-        let listeners = Listeners::read(input)?;
-        quorum::check_alone(input, node_id, &listeners)?;
+        let roles = Roles::read(input)?;
+        let listeners = Listeners::read(input, roles)?;
         check_log_defaults(input)?;
         let log_dirs = log_dirs(input)?;
         let positive = |key| input.optional(key).filter(|&size: &usize| size > 0);
@@ -71,6 +74,7 @@ impl BrokerConfig {
                 .text("metadata.log.dir")
                 .map_or_else(|| log_dirs[0].clone(), PathBuf::from),
             log_dirs,
+            quorum: QuorumSettings::read(input, node_id, roles, &listeners)?,
             replication: ReplicationSettings::read(input, &listeners.clients)?,
             listeners: listeners.clients,
             num_shards: input.optional("num.shards"),

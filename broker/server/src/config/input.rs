@@ -17,8 +17,8 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 pub(super) struct Input {
     /// The settings that Kafka or Millrace knows.
     pub known: Configs,
-    /// The names of the others.
-    pub unknown: Vec<String>,
+    /// The others.
+    pub unknown: Configs,
     /// Warnings about lines that a later line of the file contradicts.
     pub repeats: Vec<String>,
     origins: BTreeMap<String, String>,
@@ -49,13 +49,20 @@ impl Input {
 
     fn add(&mut self, key: &str, value: &str, origin: String) {
         let (key, value) = (key.trim(), value.trim());
-        let is_new = self.origins.insert(key.into(), origin).is_none();
+        self.origins.insert(key.into(), origin);
         match BROKER.get(key) {
             // Templates leave unused settings empty, and an override has no other way to unset one.
             Some(setting) if value.is_empty() && setting.default.is_none() => drop(self.known.remove(key)),
             Some(_) => drop(self.known.insert(key.into(), value.into())),
-            None if is_new => self.unknown.push(key.into()),
-            None => {}
+            None => drop(self.unknown.insert(key.into(), value.into())),
+        }
+    }
+
+    /// Gives an unset setting a value that follows from `source`, where messages then point.
+    pub fn derive(&mut self, key: &str, value: &str, source: &str) {
+        if !self.is_set(key) {
+            let origin = self.origins.get(source).map(|origin| format!("{origin}: {source}"));
+            self.add(key, value, origin.unwrap_or("by default".into()));
         }
     }
 

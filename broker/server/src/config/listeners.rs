@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
 
-use super::{ConfigError, Input};
+use super::{ConfigError, Input, Roles};
 
 const PROTOCOL_MAP: &str = "listener.security.protocol.map";
 const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
@@ -47,7 +47,7 @@ pub(super) struct Listeners {
 }
 
 impl Listeners {
-    pub fn read(input: &Input) -> Result<Self, ConfigError> {
+    pub fn read(input: &Input, roles: Roles) -> Result<Self, ConfigError> {
         let controller_names: Vec<_> =
             input.list("controller.listener.names").into_iter().map(str::to_uppercase).collect();
         let mut all = parse_list(input, "listeners")?;
@@ -70,22 +70,32 @@ impl Listeners {
         }
         let (controllers, clients): (Vec<_>, _) =
             all.into_iter().partition(|l| controller_names.contains(&l.name));
-        if clients.is_empty() {
-            let complaint = "none of these is for clients; add one such as PLAINTEXT://127.0.0.1:9092";
-            return Err(input.refuse("listeners", complaint));
-        }
-        Ok(Self { clients, controllers })
+        let complaint = match (&clients[..], &controllers[..]) {
+            ([], _) if roles.broker => {
+                "none of these is for clients; add one such as PLAINTEXT://127.0.0.1:9092".into()
+            }
+            ([Listener { name, .. }, ..], _) if !roles.broker => format!(
+                "a controller that is no broker serves no clients; name {name} in controller.listener.names, or remove it"
+            ),
+            (_, [Listener { name, .. }, ..]) if !roles.controller => {
+                format!("{name} is for controllers; remove it, or add controller to process.roles")
+            }
+            (_, [_, Listener { name, .. }, ..]) => format!("a controller has one listener; remove {name}"),
+            _ => return Ok(Self { clients, controllers }),
+        };
+        Err(input.refuse("listeners", complaint))
     }
 
-    /// Whether the address can be this node's own controller listener. Names are not resolved.
+    /// Whether the address is plainly this node's own controller listener. Names are not resolved.
     pub fn is_own_controller(&self, host: &str, port: u16) -> bool {
-        let addresses = |listener: &Listener| {
-            [Some((listener.host.clone(), listener.port)), listener.advertised.clone()].into_iter().flatten()
-        };
-        let mut all = self.clients.iter().chain(&self.controllers).flat_map(addresses);
-        is_loopback(host)
-            || self.controllers.iter().flat_map(addresses).any(|(_, own)| own == port)
-                && (all.any(|(own, _)| own.eq_ignore_ascii_case(host)) || host == machine_name())
+        let Some(own) = self.controllers.first() else { return is_loopback(host) };
+        let is_here = is_loopback(host) && (is_loopback(&own.host) || is_wildcard(&own.host));
+        let is_same_ip =
+            |ip: IpAddr| own.host.parse().ok().is_none_or(|own: IpAddr| own.is_unspecified() || own == ip);
+        own.advertised.as_ref().is_some_and(|(name, at)| name.eq_ignore_ascii_case(host) && *at == port)
+            || own.port == port
+                && (own.host.eq_ignore_ascii_case(host)
+                    || is_here && host.parse().ok().is_none_or(is_same_ip))
     }
 }
 
@@ -167,7 +177,7 @@ fn is_name_character(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_')
 }
 
-fn is_wildcard(host: &str) -> bool {
+pub(super) fn is_wildcard(host: &str) -> bool {
     host.is_empty() || host.parse().is_ok_and(|address: IpAddr| address.is_unspecified())
 }
 

@@ -10,6 +10,7 @@ mod quorum;
 mod replication;
 mod review;
 mod topic;
+mod zookeeper;
 
 use std::path::{Path, PathBuf};
 
@@ -18,6 +19,7 @@ pub use groups::{GroupSettings, MigrationPolicy};
 use input::Input;
 pub use listeners::Listener;
 use millrace_wire::properties::PropertiesError;
+pub use quorum::{Address, QuorumSettings, Roles};
 pub use replication::{ReplicationSettings, ThrottledReplicas};
 pub use topic::TopicSettings;
 
@@ -28,6 +30,8 @@ pub struct Loaded {
     pub notices: Vec<String>,
     /// Settings that are probably mistakes.
     pub warnings: Vec<String>,
+    /// Settings that messages name, each with what the user's file calls it.
+    pub own_names: Vec<(&'static str, &'static str)>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -44,6 +48,23 @@ pub enum ConfigError {
 }
 
 pub fn load(file: Option<&Path>, overrides: &[String]) -> Result<Loaded, ConfigError> {
+    check(&gather(file, overrides)?)
+}
+
+/// For a controller alone, whose file may be a `zookeeper.properties`.
+pub fn load_controller(file: Option<&Path>, overrides: &[String]) -> Result<Loaded, ConfigError> {
+    let mut input = gather(file, overrides)?;
+    let own_names = [("log.dirs", "dataDir"), ("listeners", "clientPort")];
+    let own_names = own_names.into_iter().filter(|(ours, _)| !input.is_set(ours)).collect();
+    let ignored = zookeeper::adapt(&mut input)?;
+    let mut loaded = Loaded { own_names, ..check(&input)? };
+    if !ignored.is_empty() {
+        loaded.notices.push(format!("ignoring {} (they tune ZooKeeper)", ignored.join(", ")));
+    }
+    Ok(loaded)
+}
+
+fn gather(file: Option<&Path>, overrides: &[String]) -> Result<Input, ConfigError> {
     let mut input = Input::default();
     if let Some(path) = file {
         input.add_file(path)?;
@@ -51,10 +72,14 @@ pub fn load(file: Option<&Path>, overrides: &[String]) -> Result<Loaded, ConfigE
     for argument in overrides {
         input.add_override(argument)?;
     }
-    review::check_values(&input)?;
-    let config = BrokerConfig::read(&input)?;
-    let warnings = review::warnings(&input, &config);
-    Ok(Loaded { config, notices: review::notices(&input), warnings })
+    Ok(input)
+}
+
+fn check(input: &Input) -> Result<Loaded, ConfigError> {
+    review::check_values(input)?;
+    let config = BrokerConfig::read(input)?;
+    let warnings = review::warnings(input, &config);
+    Ok(Loaded { config, notices: review::notices(input), warnings, own_names: Vec::new() })
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use millrace_state::settings::{BROKER, Kind, Setting, Support, TOPIC};
 
-use super::{BrokerConfig, ConfigError, Input};
+use super::{BrokerConfig, ConfigError, Input, zookeeper};
 
 /// Settings of older Kafka versions whose loss would change how the broker is reached or what it accepts.
 const REPLACED: [(&str, &str); 6] = [
@@ -29,7 +29,7 @@ pub(super) fn check_values(input: &Input) -> Result<(), ConfigError> {
         };
         problems.push(input.about(setting.name, complaint));
     }
-    for key in input.unknown.iter().filter(|key| key.starts_with("listener.name.")) {
+    for key in input.unknown.keys().filter(|key| key.starts_with("listener.name.")) {
         problems.push(input.about(key, "Millrace has no settings for single listeners; remove this setting"));
     }
     if problems.is_empty() { Ok(()) } else { Err(ConfigError::Settings(problems)) }
@@ -82,10 +82,15 @@ pub(super) fn notices(input: &Input) -> Vec<String> {
 
 pub(super) fn warnings(input: &Input, config: &BrokerConfig) -> Vec<String> {
     let mut warnings = input.repeats.clone();
-    warnings.extend(input.unknown.iter().map(|key| input.about(key, unknown(key))));
-    if config.default_replication_factor > 1 {
+    warnings.extend(input.unknown.keys().map(|key| input.about(key, unknown(key))));
+    let quorum = &config.quorum;
+    if config.default_replication_factor > 1 && quorum.roles.controller && quorum.listener.is_none() {
         let complaint = "a lone node cannot create topics with this many replicas; set it to 1";
         warnings.push(input.about("default.replication.factor", complaint));
+    }
+    if zookeeper::chroot(input).is_some() {
+        let complaint = "the path is ignored: all brokers that name this controller form one cluster";
+        warnings.push(input.about(zookeeper::CONNECT, complaint));
     }
     if !input.is_set("listeners")
         && config.listeners.iter().any(|listener| listener.is_advertised_to_others())

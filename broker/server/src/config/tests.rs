@@ -24,7 +24,7 @@ fn listener(name: &str, host: &str, port: u16, advertised: Option<(&str, u16)>) 
 
 #[test]
 fn nothing_configured_means_loopback_and_a_local_folder() {
-    let Loaded { config, notices, warnings } = load(None, &[]).unwrap();
+    let Loaded { config, notices, warnings, .. } = load(None, &[]).unwrap();
     assert_eq!(config.listeners, [listener("PLAINTEXT", "127.0.0.1", 9092, None)]);
     assert_eq!(config.log_dirs, [Path::new("./millrace-data")]);
     assert_eq!(config.metadata_log_dir, config.log_dirs[0]);
@@ -34,7 +34,7 @@ fn nothing_configured_means_loopback_and_a_local_folder() {
 
 #[test]
 fn kafkas_stock_file_loads_with_one_notice() {
-    let Loaded { config, notices, warnings } = load_text(STOCK, &[]).unwrap();
+    let Loaded { config, notices, warnings, .. } = load_text(STOCK, &[]).unwrap();
     assert_eq!(config.listeners, [listener("PLAINTEXT", "", 9092, Some(("localhost", 9092)))]);
     assert_eq!(config.node_id, Some(1));
     assert_eq!(warnings, [""; 0]);
@@ -92,13 +92,48 @@ fn the_advertised_address_is_one_that_clients_can_use() {
 }
 
 #[test]
-fn a_quorum_of_this_node_alone_is_accepted() {
-    let container = "node.id=2\nlisteners=PLAINTEXT://:9092,C://:9093\ncontroller.listener.names=C\n\
-                     advertised.listeners=PLAINTEXT://kafka:9092\ncontroller.quorum.";
-    for quorum in ["voters=2@kafka:9093", "bootstrap.servers=kafka:9093"] {
-        assert_eq!(config(&format!("{container}{quorum}")).listeners.len(), 1);
+fn only_other_controllers_are_looked_for() {
+    let seeds = |text: &str| Vec::from_iter(config(text).quorum.seeds.iter().map(Address::to_string));
+    let node = "node.id=2\nlisteners=PLAINTEXT://:9092,C://127.0.0.2:9093\ncontroller.listener.names=C\ncontroller.quorum.";
+    for (quorum, expected) in [
+        ("voters=2@kafka:9093", &[][..]),
+        ("bootstrap.servers=127.0.0.2:9093", &[]),
+        ("bootstrap.servers=127.0.0.1:9093", &["127.0.0.1:9093"]),
+        ("bootstrap.servers=localhost:9193", &["localhost:9193"]),
+        ("voters=1@[::1]:1, 2@b:2", &["[::1]:1", "b:2"]),
+    ] {
+        assert_eq!(seeds(&format!("{node}{quorum}")), expected, "{quorum}");
     }
-    assert!(load_text(&format!("{container}bootstrap.servers=elsewhere:9093"), &[]).is_err());
+    assert_eq!(seeds(STOCK), [""; 0]);
+    assert_eq!(seeds("zookeeper.connect=a, b:1/kafka"), ["a:2181", "b:1"]);
+    assert_eq!(config("zookeeper.connect=a").quorum.roles, Roles { broker: true, controller: false });
+}
+
+#[test]
+fn a_controller_reads_a_zookeeper_file() {
+    let load = |pairs: &str| {
+        let overrides: Vec<_> = pairs.split_whitespace().map(String::from).collect();
+        load_controller(None, &overrides).map_err(|error| error.to_string())
+    };
+    let config = load("").unwrap().config;
+    assert_eq!(config.quorum.listener, Some(listener("CONTROLLER", "127.0.0.1", 2181, None)));
+    let stock =
+        load("dataDir=/tmp/zookeeper clientPort=2182 maxClientCnxns=0 admin.enableServer=false").unwrap();
+    assert_eq!(stock.config.quorum.listener, Some(listener("CONTROLLER", "", 2182, None)));
+    assert_eq!(stock.config.metadata_log_dir, Path::new("/tmp/zookeeper"));
+    assert_eq!(stock.notices, ["ignoring admin.enableServer, maxClientCnxns (they tune ZooKeeper)"]);
+    assert_eq!(stock.warnings, [""; 0]);
+    for (pair, cure) in [
+        ("clientPort=high", "clientPort: write a port number"),
+        ("dataDir=~/zk", "dataDir: log.dirs=\"~/zk\": only a shell"),
+        ("server.1=a:2888:3888", "controller.quorum.voters instead"),
+        ("secureClientPort=2281", "no encryption"),
+        ("process.roles=broker", "use `millrace server`"),
+        ("zookeeper.connect=a", "use `millrace server`"),
+    ] {
+        let message = load(pair).unwrap_err();
+        assert!(message.contains(cure), "{message}");
+    }
 }
 
 #[test]
@@ -140,11 +175,17 @@ fn errors_name_the_line_the_key_and_the_cure() {
         ("listener.security.protocol.map=PLAINTEXT", "NAME:PROTOCOL"),
         ("advertised.listeners=PLAINTEXT://0.0.0.0:1", "this machine's name"),
         ("advertised.listeners=OTHER://a:1", "not in listeners"),
-        ("zookeeper.connect=localhost:2181", "remove this setting"),
-        ("process.roles=broker", "broker,controller"),
-        ("controller.quorum.voters=1@a:1,2@b:1", "other voters"),
-        ("controller.quorum.voters=2@b:1", "set node.id=2"),
-        ("controller.quorum.bootstrap.servers=localhost:1,localhost:2", "other controllers"),
+        ("zookeeper.connect=localhost:port", "like localhost:2181"),
+        ("zookeeper.connect=zk://localhost:2181", "like localhost:2181"),
+        ("process.roles=broker", "set controller.quorum.voters"),
+        ("process.roles=", "broker, controller or both"),
+        ("controller.quorum.voters=1@a:1,2@b:1", "add CONTROLLER://HOST:PORT"),
+        ("controller.quorum.voters=1@a:1,1@b:1", "id 1 appears twice"),
+        ("controller.quorum.voters=1@a:1,2@a:1", "a:1 appears twice"),
+        ("controller.quorum.voters=a:1", "like 1@localhost:9093"),
+        ("controller.quorum.bootstrap.servers=localhost", "like localhost:9093"),
+        ("inter.broker.listener.name=OTHER", "name one of PLAINTEXT"),
+        ("replica.fetch.wait.max.ms=40000", "exceeds replica.lag.time.max.ms"),
         ("authorizer.class.name=StandardAuthorizer", "remove this setting"),
         ("listener.name.a.ssl.client.auth=required", "remove this setting"),
         ("remote.log.storage.system.enable=true", "set it to false"),
@@ -173,6 +214,7 @@ fn likely_mistakes_get_a_warning() {
         ("colour=red", "colour: unknown setting, ignored"),
         ("retention.ms=1", "its default is set by log.retention.ms"),
         ("port=9093", "use listeners"),
+        ("zookeeper.connect=a:1/kafka", "form one cluster"),
         ("num.partitions=2\nnum.partitions=3", "line 2 sets it again, and wins"),
         ("advertised.listeners=PLAINTEXT://example.org:9092", "set listeners=PLAINTEXT://:9092"),
     ] {

@@ -5,21 +5,20 @@ use std::collections::BTreeMap;
 use millrace_state::metadata::records::EndpointV1;
 use millrace_state::metadata::stored::{DecodeError, Stored};
 use millrace_state::metadata::{Image, ReplayError};
-use millrace_wire::envelope::{Envelope, EnvelopeError};
+use millrace_wire::envelope::{self, Envelope, EnvelopeError};
 use openraft::EntryPayload;
 use rkyv::{Archive, Deserialize, Serialize};
 
-use super::quorum::{
-    Entry, LeaderId, LogId, Membership, Peer, Records, SnapshotMeta, StoredMembership, Vote,
-};
+use super::raft::{Entry, LeaderId, LogId, Membership, Peer, Records, SnapshotMeta, StoredMembership, Vote};
 
 macro_rules! tags {
     ($($layout:ty = $tag:expr,)*) => {
-        $(impl Stored for $layout {
+        $(impl millrace_state::metadata::stored::Stored for $layout {
             const TAG: (u16, u16) = $tag;
         })*
     };
 }
+pub(super) use tags;
 
 tags! {
     JournalHeadV1 = (101, 1),
@@ -46,7 +45,7 @@ pub struct VoteV1 {
     committed: bool,
 }
 
-#[derive(Archive, Serialize, Deserialize)]
+#[derive(Archive, Serialize, Deserialize, Clone, Copy)]
 pub struct LogIdV1 {
     term: u64,
     raft_id: u64,
@@ -175,6 +174,16 @@ pub fn decode_entry(envelope: &Envelope<'_>) -> Result<Entry, DecodeError> {
         }
     };
     Ok(Entry { log_id: id.into(), payload })
+}
+
+pub fn open_entries(mut bytes: &[u8]) -> Result<Vec<Entry>, DecodeError> {
+    let mut entries = Vec::new();
+    while !bytes.is_empty() {
+        let (envelope, rest) = envelope::open(bytes)?;
+        entries.push(decode_entry(&envelope)?);
+        bytes = rest;
+    }
+    Ok(entries)
 }
 
 pub fn seal_snapshot(meta: &SnapshotMeta, image: &Image) -> Vec<u8> {

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::thread::{self, JoinHandle};
+use std::thread;
 
 use tokio::sync::{mpsc, oneshot};
 
@@ -27,17 +27,16 @@ pub struct IoThread {
 }
 
 impl IoThread {
-    pub fn spawn(journal: Journal) -> io::Result<(Self, JoinHandle<()>)> {
+    pub fn spawn(journal: Journal) -> io::Result<Self> {
         let folder = journal.folder().to_owned();
         let (jobs, mut queue) = mpsc::channel::<Job>(QUEUED_JOBS);
         let mut worker = Worker { journal, failure: None };
-        let thread =
-            thread::Builder::new().name("control-io".into()).stack_size(STACK_BYTES).spawn(move || {
-                while let Some(job) = queue.blocking_recv() {
-                    job(&mut worker);
-                }
-            })?;
-        Ok((Self { jobs, folder }, thread))
+        thread::Builder::new().name("control-io".into()).stack_size(STACK_BYTES).spawn(move || {
+            while let Some(job) = queue.blocking_recv() {
+                job(&mut worker);
+            }
+        })?;
+        Ok(Self { jobs, folder })
     }
 
     pub fn folder(&self) -> &Path {
@@ -57,6 +56,11 @@ impl IoThread {
             }
         };
         self.jobs.send(Box::new(job)).await.map_err(|_| ended())
+    }
+
+    /// Waits for the jobs so far. Later ones fail.
+    pub async fn close(&self) {
+        let _ = self.run(|_| Err::<(), _>(ended())).await;
     }
 
     pub async fn run<T: Send + 'static>(

@@ -11,11 +11,13 @@ use std::path::{Path, PathBuf};
 
 use millrace_state::metadata::stored::{DecodeError, Stored};
 use millrace_wire::{Id128, envelope};
+use openraft::EntryPayload;
 use rustix::fs::FallocateFlags;
 
 use super::ControlError;
 use super::format::{JournalHeadV1, SyncedV1, VoteV1, decode_entry, seal_entry};
-use super::quorum::{Entry, LogId, RaftId, Vote};
+use super::machine::Applied;
+use super::raft::{Entry, LogId, Membership, RaftId, Vote};
 use crate::folders::replace_file;
 
 pub const JOURNAL_FILE: &str = "journal";
@@ -35,6 +37,16 @@ pub struct Contents {
 impl Contents {
     pub fn last_id(&self) -> Option<LogId> {
         self.entries.back().map(|entry| entry.log_id).or(self.purged)
+    }
+
+    /// The newest, committed or not.
+    pub fn membership<'a>(&'a self, snapshot: &'a Applied) -> &'a Membership {
+        let later = self.entries.iter().rev().take_while(|it| Some(it.log_id) > snapshot.meta.last_log_id);
+        let mut memberships = later.filter_map(|entry| match &entry.payload {
+            EntryPayload::Membership(membership) => Some(membership),
+            _ => None,
+        });
+        memberships.next().unwrap_or(snapshot.meta.last_membership.membership())
     }
 }
 

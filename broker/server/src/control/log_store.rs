@@ -12,7 +12,10 @@ use openraft::{LogState, RaftLogReader};
 use super::format::{VoteV1, seal_entry};
 use super::io_thread::IoThread;
 use super::journal::{Contents, Journal};
-use super::quorum::{Entry, LogId, Quorum, Vote};
+use super::raft::{Entry, LogId, Quorum, Vote, size_bytes};
+
+/// A message to a follower takes no further entry once it has this size.
+const APPEND_BYTES: usize = 4 << 20;
 
 #[derive(Clone)]
 pub struct LogStore {
@@ -23,6 +26,10 @@ pub struct LogStore {
 impl LogStore {
     pub fn new(io: IoThread, contents: Contents) -> Self {
         Self { contents: Arc::new(Mutex::new(contents)), io }
+    }
+
+    pub fn last_id(&self) -> Option<LogId> {
+        self.contents().last_id()
     }
 
     fn contents(&self) -> MutexGuard<'_, Contents> {
@@ -52,6 +59,15 @@ impl RaftLogReader<Quorum> for LogStore {
         let from_start = (range.start_bound(), Bound::Unbounded);
         let first = entries.partition_point(|entry| !from_start.contains(&entry.log_id.index));
         Ok(entries.range(first..).take_while(|entry| range.contains(&entry.log_id.index)).cloned().collect())
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        let mut total_bytes = 0;
+        let fits = |entry: &Entry| {
+            total_bytes += size_bytes(entry);
+            total_bytes - size_bytes(entry) < APPEND_BYTES
+        };
+        Ok(self.try_get_log_entries(start..end).await?.into_iter().take_while(fits).collect())
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
@@ -84,9 +100,14 @@ impl RaftLogStorage<Quorum> for LogStore {
         I: IntoIterator<Item = Entry> + Send,
         I::IntoIter: Send,
     {
-        let mut bytes = Vec::new();
-        self.contents().entries.extend(entries.into_iter().inspect(|entry| seal_entry(entry, &mut bytes)));
-        self.io.start(move |journal| journal.append(&bytes), |result| flushed.io_completed(result)).await
+        let entries: Vec<_> = entries.into_iter().collect();
+        self.contents().entries.extend(entries.iter().cloned());
+        let write = move |journal: &mut Journal| {
+            let mut bytes = Vec::new();
+            entries.iter().for_each(|entry| seal_entry(entry, &mut bytes));
+            journal.append(&bytes)
+        };
+        self.io.start(write, |result| flushed.io_completed(result)).await
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {

@@ -13,8 +13,8 @@ use openraft::EntryPayload;
 use super::ControlError;
 use super::journal::{Contents, JOURNAL_FILE, Journal};
 use super::machine::{Applied, SNAPSHOT_FILE, read_snapshot};
-use super::quorum::{Entry, LeaderId, LogId, Membership, Peer, Vote};
-use crate::folders::{Folders, LogDir, create_folder, partition_folders};
+use super::raft::{Entry, LeaderId, LogId, Membership, Payload, Peer, RaftId, Vote};
+use crate::folders::{Claim, Folders, LogDir, create_folder, partition_folders, sync_folder};
 
 pub struct Recovered {
     pub journal: Journal,
@@ -22,30 +22,24 @@ pub struct Recovered {
     pub snapshot: Applied,
 }
 
-pub fn recover(folders: &Folders) -> Result<Recovered, ControlError> {
-    let folder = &folders.metadata;
+/// Its presence makes this controller the only voter, for a cluster that has lost most of them for good.
+const TAKE_OVER_FILE: &str = "take-over";
+
+/// `None` if the folder holds no metadata.
+pub fn recover(claim: &Claim) -> Result<Option<Recovered>, ControlError> {
+    let folder = &claim.metadata;
     let (journal_path, snapshot_path) = (folder.join(JOURNAL_FILE), folder.join(SNAPSHOT_FILE));
     let snapshot = read_snapshot(folder).map_err(ControlError::io(&snapshot_path))?;
     if !fs::exists(&journal_path).map_err(ControlError::io(&journal_path))? {
-        let partition = partition_folders(&folders.log_dirs)?.into_iter().next();
-        if let Some(evidence) = partition.or(snapshot.map(|_| snapshot_path)) {
-            return Err(ControlError::Missing { path: journal_path, evidence });
-        }
-        let log = lone_quorum(folders);
-        let journal = create_folder(folder).and_then(|()| Journal::create(folder, &log));
-        return Ok(Recovered {
-            journal: journal.map_err(ControlError::io(folder))?,
-            log,
-            snapshot: Applied::default(),
-        });
+        return if snapshot.is_some() { Err(missing(claim, snapshot_path)) } else { Ok(None) };
     }
 
     let snapshot = snapshot.map(|bytes| Applied::from_snapshot(&bytes)).transpose();
     let snapshot =
         snapshot.map_err(|cause| ControlError::unreadable(&snapshot_path, cause))?.unwrap_or_default();
-    let (journal, log) = Journal::open(folder)?;
-    if log.cluster_id != folders.cluster_id {
-        let (found, expected) = (log.cluster_id, folders.cluster_id);
+    let (mut journal, mut log) = Journal::open(folder)?;
+    if Some(log.cluster_id) != claim.cluster_id {
+        let (found, expected) = (log.cluster_id, claim.cluster_id.unwrap_or_default());
         return Err(ControlError::OtherCluster { path: journal_path, found, expected });
     }
     if snapshot.meta.last_log_id < log.purged {
@@ -54,11 +48,37 @@ pub fn recover(folders: &Folders) -> Result<Recovered, ControlError> {
             "the file is missing, or older than the journal needs",
         ));
     }
-    if log.vote.is_none() || log.last_id().is_none() {
+    let has_led = |vote: Vote| vote.committed && vote.leader_id.node_id == log.raft_id;
+    if log.vote.is_none_or(|vote| has_led(vote) && log.last_id().is_none()) {
         return Err(ControlError::damaged(&journal_path, "the file ends before its first entry"));
     }
     rehearse(&snapshot, &log).map_err(|cause| ControlError::unreadable(&journal_path, cause))?;
-    Ok(Recovered { journal, log, snapshot })
+    let consent = folder.join(TAKE_OVER_FILE);
+    if consent.exists() {
+        take_over(&mut log, &snapshot, claim)
+            .ok_or_else(|| ControlError::NothingToTakeOver { path: consent.clone() })?;
+        journal = Journal::create(folder, &log).map_err(ControlError::io(&journal_path))?;
+        fs::remove_file(&consent).and_then(|()| sync_folder(folder)).map_err(ControlError::io(&consent))?;
+        tracing::warn!(
+            "{consent:?} made this controller the only voter. Changes that it had not received are lost"
+        );
+    }
+    Ok(Some(Recovered { journal, log, snapshot }))
+}
+
+pub fn missing(claim: &Claim, evidence: PathBuf) -> ControlError {
+    ControlError::Missing { path: claim.metadata.join(JOURNAL_FILE), evidence }
+}
+
+fn take_over(log: &mut Contents, snapshot: &Applied, claim: &Claim) -> Option<()> {
+    /// Past any election that this controller has missed.
+    const TERMS_SKIPPED: u64 = 1000;
+    let last = log.last_id().filter(|&last| Some(last) >= snapshot.meta.last_log_id)?;
+    let leader = LeaderId { term: log.vote?.leader_id.term + TERMS_SKIPPED, node_id: log.raft_id };
+    let payload = alone(log.raft_id, Peer { node_id: claim.node_id, endpoints: Vec::new() });
+    log.entries.push_back(Entry { log_id: LogId::new(leader, last.index + 1), payload });
+    log.vote = Some(Vote { leader_id: leader, committed: true });
+    Some(())
 }
 
 /// Replays the log onto a copy. Inside the quorum, a record that can't be replayed would look like a bad disk.
@@ -72,20 +92,33 @@ fn rehearse(snapshot: &Applied, log: &Contents) -> Result<(), ReplayError> {
     Ok(())
 }
 
-/// The log as it stands once a quorum of one has been initialised and has elected itself. Written in
-/// one piece, it takes one sync where those steps take four, and is never found half made.
-fn lone_quorum(folders: &Folders) -> Contents {
+/// Never 0, which stands for a broker that is no controller.
+pub fn new_raft_id() -> RaftId {
     let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-    let raft_id = high ^ low;
-    let peers = BTreeMap::from([(raft_id, Peer { node_id: folders.node_id, endpoints: Vec::new() })]);
-    let membership = Membership::new(vec![BTreeSet::from([raft_id])], peers).expect("the voter is a peer");
+    (high ^ low).max(1)
+}
+
+fn alone(raft_id: RaftId, peer: Peer) -> Payload {
+    let membership = Membership::new(vec![BTreeSet::from([raft_id])], BTreeMap::from([(raft_id, peer)]));
+    EntryPayload::Membership(membership.expect("the voter is a peer"))
+}
+
+/// A new journal. A `founder`'s is as it stands once a quorum of one has been initialised and has elected
+/// itself. Written in one piece, it takes one sync where those steps take four, and is never found half made.
+pub fn create(folders: &Folders, raft_id: RaftId, founder: Option<Peer>) -> Result<Recovered, ControlError> {
     let leader = |term| LeaderId { term, node_id: raft_id };
-    let entries = [
-        Entry { log_id: LogId::new(leader(0), 0), payload: EntryPayload::Membership(membership) },
-        Entry { log_id: LogId::new(leader(1), 1), payload: EntryPayload::Blank },
-    ];
-    let vote = Some(Vote { leader_id: leader(1), committed: true });
-    Contents { cluster_id: folders.cluster_id, raft_id, vote, purged: None, entries: entries.into() }
+    let vote = Some(Vote { leader_id: leader(founder.is_some().into()), committed: founder.is_some() });
+    let entries = founder.into_iter().flat_map(|peer| {
+        [
+            Entry { log_id: LogId::new(leader(0), 0), payload: alone(raft_id, peer) },
+            Entry { log_id: LogId::new(leader(1), 1), payload: EntryPayload::Blank },
+        ]
+    });
+    let log =
+        Contents { cluster_id: folders.cluster_id, raft_id, vote, purged: None, entries: entries.collect() };
+    let folder = &folders.metadata;
+    let journal = create_folder(folder).and_then(|()| Journal::create(folder, &log));
+    Ok(Recovered { journal: journal.map_err(ControlError::io(folder))?, log, snapshot: Applied::default() })
 }
 
 /// Compares the log folders that are here with those that this broker last registered.
@@ -104,7 +137,7 @@ impl RollCall {
         }
     }
 
-    /// A folder may go if it held nothing, if its partitions were moved, or if the user gave it up.
+    /// A folder may go if it held nothing, if its partitions were moved or have other replicas, or if the user gave it up.
     pub fn check(&self, image: &Image) -> Result<(), ControlError> {
         let known = image.brokers.get(&self.broker).map_or(&[][..], |broker| &broker.directories);
         let gone: Vec<_> =
@@ -116,6 +149,7 @@ impl RollCall {
         let Some(example) = missing.first().cloned() else { return Ok(()) };
         let count = missing.len();
         if let Some(dir) = gone.iter().find(|dir| !self.consent(dir.id).exists()) {
+            create_folder(&self.metadata).map_err(ControlError::io(&self.metadata))?;
             return Err(ControlError::Vanished {
                 path: dir.path.clone(),
                 count,
@@ -134,12 +168,11 @@ impl RollCall {
     }
 
     fn missing_partitions(&self, image: &Image) -> Result<Vec<String>, ControlError> {
-        let folders = partition_folders(&self.present)?;
+        let folders = partition_folders(self.present.iter().map(|dir| &dir.path))?;
         let here: HashSet<_> = folders.iter().filter_map(|path| path.file_name()?.to_str()).collect();
         let mut missing = Vec::new();
         for topic in image.topics.values() {
-            let own =
-                topic.partitions.iter().enumerate().filter(|(_, it)| it.replicas.contains(&self.broker));
+            let own = topic.partitions.iter().enumerate().filter(|(_, it)| it.replicas == [self.broker]);
             let names = own.map(|(index, _)| format!("{}-{index}", topic.name));
             missing.extend(names.filter(|name| !here.contains(name.as_str())));
         }

@@ -1,35 +1,28 @@
-//! The controller's loop: take the waiting commands, decide them, commit one entry, answer.
+//! The active controller's loop: take heartbeats and commands, decide them, commit one entry, answer.
 //!
 //! One entry is in flight at a time, so every draft starts from an image that holds all earlier ones.
 
-use std::ops::Range;
-use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_state::controller::{Command, Controller, ControllerConfig, Outcome, Registration, Wants};
-use millrace_state::metadata::Image;
+use millrace_state::controller::{Command, Controller, ControllerConfig, Notice, Outcome, TICK_MS};
+use millrace_state::metadata::{Image, NodeId};
 use millrace_wire::{ErrorCode, Id128};
-use openraft::Raft;
+use openraft::impls::ProgressResponder;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::{sleep, timeout};
 
-use super::ControlError;
-use super::io_thread::IoThread;
-use super::journal::Contents;
-use super::log_store::LogStore;
-use super::machine::{Applied, Machine, Publish};
-use super::quorum::{self, NoNetwork, Quorum, Records};
-use super::recovery::RollCall;
+use super::hub::{Hub, compute};
+use super::raft::{LeaderId, Records};
 
 /// An entry takes no further command once it has this size, or answers this many.
 const ENTRY_BYTES: usize = 1 << 20;
 const ENTRY_COMMANDS: usize = 256;
-/// How long callers wait for a disk that does not answer.
-const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
-const RECOVERY_TIMEOUT: Duration = Duration::from_secs(120);
-/// Free space that a snapshot must leave, for the new journal and its reserve.
-const SPARE_DISK_BYTES: u64 = 4 << 20;
+const TICK: Duration = Duration::from_millis(TICK_MS);
+const SLOW_COMMIT: Duration = Duration::from_secs(10);
+/// What is left at least of the last active controller's session as a broker.
+const GRACE_MS: u64 = 600;
 
 type Reply = oneshot::Sender<Result<(Outcome, u64), ErrorCode>>;
 
@@ -38,154 +31,188 @@ pub struct Queued {
     pub reply: Reply,
 }
 
-pub struct Service {
-    raft: Raft<Quorum, Machine>,
-    machine: Machine,
-    folder: PathBuf,
-}
-
-impl Service {
-    pub async fn start(io: IoThread, log: Contents, snapshot: Applied) -> Result<Self, ControlError> {
-        let folder = io.folder().to_owned();
-        let machine = Machine::new(io.clone(), snapshot);
-        let config = Arc::new(quorum::config().validate().expect("the quorum's settings are constant"));
-        let raft = Raft::new(log.raft_id, config, NoNetwork, LogStore::new(io, log), machine.clone()).await;
-        let raft = raft.map_err(|cause| ControlError::damaged(&folder, cause))?;
-        Ok(Self { raft, machine, folder })
-    }
-
-    /// Returns this run's first block of producer ids, which shares the registration's sync.
-    pub async fn register(
-        &self,
-        registration: Registration,
-        roll_call: RollCall,
-        publish: Publish,
-    ) -> Result<Range<i64>, ControlError> {
-        self.recover().await?;
-        let image = self.machine.image();
-        roll_call.check(&image)?;
-        let (broker, incarnation) = (registration.id, registration.incarnation);
-        let (block, records) = {
-            let mut fresh_id = Id128::random;
-            let mut controller = lone_controller();
-            let mut draft = controller.draft(Image::clone(&image), 0, &mut fresh_id);
-            let broker_epoch = draft.decide(Command::RegisterBroker(registration)).into_broker_epoch()?;
-            let (applied_position, wants) = (image.position, Wants::Serving);
-            draft
-                .decide(Command::Heartbeat { broker, broker_epoch, applied_position, wants })
-                .into_standing()?;
-            let block =
-                draft.decide(Command::AllocateProducerIds { broker, incarnation }).into_producer_ids()?;
-            (block, draft.finish())
-        };
-        self.commit(records).await?;
-        self.machine.publish_to(publish);
-        Ok(block)
-    }
-
-    /// Waits until this node leads, and has applied all that it ever committed.
-    async fn recover(&self) -> Result<(), ControlError> {
-        // Does nothing to a leader that has resumed, which is the rule.
-        self.raft.trigger().elect(false).await.map_err(|cause| self.failed(cause))?;
-        let Err(cause) = self.raft.wait_for_recovery(Some(RECOVERY_TIMEOUT)).await else { return Ok(()) };
-        // A quorum that has stopped tells why only when it is asked for something.
-        Err(self.raft.is_initialized().await.map_or_else(|fatal| self.failed(fatal), |_| self.failed(cause)))
-    }
-
-    pub async fn serve(&self, mut queue: mpsc::Receiver<Queued>) {
-        let failure = loop {
-            self.snapshot_if_due().await;
-            let Some(first) = queue.recv().await else { return };
-            let (answers, records) = self.decide(first, &mut queue);
-            if let Err(failure) = self.commit_and_answer(records, answers, &mut queue).await {
-                break failure;
+pub async fn run(hub: Arc<Hub>, mut queue: mpsc::Receiver<Queued>, founders: usize) {
+    let seat = hub.seated();
+    let mut predecessor = None;
+    // So that the cluster survives the loss of a node from its first answer on.
+    hub.until(|| seat.settled_voters().len() >= founders).await;
+    loop {
+        let watch = hub.until(|| {
+            predecessor = hub.contacts().leader().map(|it| it.status.node_id).or(predecessor);
+            hub.leads()
+        });
+        tokio::select! {
+            biased;
+            () = watch => {}
+            Some(queued) = queue.recv() => {
+                let code = if seat.has_failed() { ErrorCode::KafkaStorageError } else { ErrorCode::NotController };
+                let _ = queued.reply.send(Err(code));
+                continue;
             }
-        };
-        tracing::error!(
-            "{failure} Until a restart, records are served but topics and settings cannot change."
-        );
-        refuse_all(&mut queue, ErrorCode::KafkaStorageError).await;
-    }
-
-    pub async fn shut_down(self) {
-        if let Err(cause) = self.raft.shutdown().await {
-            tracing::warn!("the metadata quorum did not stop cleanly: {cause}");
+        }
+        if let Some(leader) =
+            hub.wait_for(|| if hub.leads() { caught_up(&hub).map(Some) } else { Some(None) }).await
+        {
+            serve(&hub, leader, predecessor.take(), &mut queue).await;
+            sleep(TICK).await;
         }
     }
+}
 
-    fn decide(&self, first: Queued, queue: &mut mpsc::Receiver<Queued>) -> (Vec<(Reply, Outcome)>, Vec<u8>) {
+/// This leader's id, once it has applied all of its log.
+fn caught_up(hub: &Hub) -> Option<LeaderId> {
+    hub.seated().inspect(|raft| {
+        let last = raft.last_applied.filter(|last| Some(last.index) == raft.last_log_index)?;
+        (last.leader_id == raft.vote.leader_id).then_some(last.leader_id)
+    })
+}
+
+/// Returns when the controller's soft state can no longer be trusted.
+async fn serve(hub: &Hub, leader: LeaderId, predecessor: Option<NodeId>, queue: &mut mpsc::Receiver<Queued>) {
+    let seat = hub.seated();
+    let mut controller = activate(hub, predecessor).await;
+    let mut waiting = Vec::new();
+    loop {
+        let writing = seat.writing.lock().await;
+        if !hub.leads() || seat.inspect(|raft| raft.vote.leader_id) != leader {
+            return;
+        }
+        while waiting.len() < ENTRY_COMMANDS
+            && let Ok(queued) = queue.try_recv()
+        {
+            waiting.push(queued);
+        }
+        let now_ms = hub.now_ms();
+        let mut heartbeats = hub.contacts().take_heartbeats(now_ms - hub.settings.session_timeout_ms);
+        heartbeats.extend(hub.own_heartbeat());
+        let round = Round {
+            image: hub.image(),
+            now_ms,
+            heartbeats: heartbeats.into_iter().map(Into::into).collect(),
+            waiting,
+        };
+        let decided;
+        (controller, decided) = compute(move || {
+            let decided = round.decide(&mut controller);
+            (controller, decided)
+        })
+        .await;
+        waiting = decided.left;
+
+        let committed = if decided.records.is_empty() {
+            Some((decided.position, true))
+        } else {
+            commit(hub, leader, decided.records).await
+        };
+        // A dropped reply means that another controller should be asked.
+        let Some((position, kept_lead)) = committed else { return };
+        decided.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
+        for (reply, outcome) in decided.answers {
+            let _ = reply.send(Ok((outcome, position)));
+        }
+        drop(writing);
+        if !kept_lead {
+            return;
+        }
+        if waiting.is_empty() {
+            // A lone node has no session to watch, and sleeps until it is asked.
+            let next = if hub.is_lone() {
+                queue.recv().await
+            } else {
+                timeout(TICK, queue.recv()).await.ok().flatten()
+            };
+            waiting.extend(next);
+        }
+    }
+}
+
+async fn activate(hub: &Hub, predecessor: Option<NodeId>) -> Controller {
+    let (image, now_ms, settings) = (hub.image(), hub.now_ms(), &hub.settings);
+    let config = ControllerConfig {
+        session_timeout_ms: settings.session_timeout_ms,
+        auto_leader_rebalance: settings.auto_leader_rebalance,
+        leader_imbalance_check_interval_ms: settings.leader_imbalance_check_interval_ms,
+        ..ControllerConfig::default()
+    };
+    let mut controller = compute(move || Controller::new(config, &image, now_ms)).await;
+    // If the last active controller has died with its broker, the election counts towards that session.
+    let contacts = hub.contacts();
+    let runs = contacts
+        .callers
+        .values()
+        .filter(|it| Some(it.status.node_id) == predecessor && contacts.is_ours(&it.status));
+    if let Some(last) = runs.max_by_key(|it| it.last_at_ms) {
+        let earliest_ms = now_ms - settings.session_timeout_ms.saturating_sub(GRACE_MS);
+        controller.last_heard(last.status.node_id, last.last_at_ms.max(earliest_ms));
+    }
+    controller
+}
+
+struct Round {
+    image: Arc<Image>,
+    now_ms: u64,
+    heartbeats: Vec<Command>,
+    waiting: Vec<Queued>,
+}
+
+struct Decided {
+    /// Of the image that was decided on.
+    position: u64,
+    records: Vec<u8>,
+    answers: Vec<(Reply, Outcome)>,
+    notices: Vec<Notice>,
+    left: Vec<Queued>,
+}
+
+impl Round {
+    fn decide(self, controller: &mut Controller) -> Decided {
         let mut fresh_id = Id128::random;
-        let mut controller = lone_controller();
-        let mut draft = controller.draft(Image::clone(&self.machine.image()), 0, &mut fresh_id);
-        let mut answers = vec![(first.reply, draft.decide(first.command))];
+        let mut draft = controller.draft(Image::clone(&self.image), self.now_ms, &mut fresh_id);
+        for heartbeat in self.heartbeats {
+            draft.decide(heartbeat);
+        }
+        draft.tick();
+        let mut waiting = self.waiting.into_iter().filter(|queued| !queued.reply.is_closed());
+        let mut answers = Vec::new();
         while draft.size_bytes() < ENTRY_BYTES
-            && answers.len() < ENTRY_COMMANDS
-            && let Ok(Queued { command, reply }) = queue.try_recv()
+            && let Some(Queued { command, reply }) = waiting.next()
         {
             answers.push((reply, draft.decide(command)));
         }
-        (answers, draft.finish())
-    }
-
-    async fn commit_and_answer(
-        &self,
-        records: Vec<u8>,
-        answers: Vec<(Reply, Outcome)>,
-        queue: &mut mpsc::Receiver<Queued>,
-    ) -> Result<(), ControlError> {
-        let mut commit = pin!(self.commit(records));
-        let in_time = tokio::time::timeout(COMMIT_TIMEOUT, &mut commit).await.ok();
-        let position = match &in_time {
-            Some(Ok(position)) => Ok(*position),
-            Some(Err(_)) => Err(ErrorCode::KafkaStorageError),
-            None => Err(ErrorCode::RequestTimedOut),
-        };
-        for (reply, outcome) in answers {
-            // The caller may have left.
-            let _ = reply.send(position.map(|position| (outcome, position)));
+        let notices = draft.take_notices();
+        Decided {
+            notices,
+            position: self.image.position,
+            records: draft.finish(),
+            answers,
+            left: waiting.collect(),
         }
-        if let Some(result) = in_time {
-            return result.map(drop);
-        }
-        tracing::warn!("a write to {:?} has taken over {COMMIT_TIMEOUT:?}: check that disk", self.folder);
-        tokio::select! {
-            result = commit => result.map(drop),
-            () = refuse_all(queue, ErrorCode::RequestTimedOut) => Ok(()),
-        }
-    }
-
-    /// Returns the position of an image that holds the records.
-    async fn commit(&self, records: Vec<u8>) -> Result<u64, ControlError> {
-        if !records.is_empty() {
-            let records = Records(records.into_boxed_slice().into());
-            self.raft.client_write(records).await.map_err(|cause| self.failed(cause))?;
-        }
-        Ok(self.machine.image().position)
-    }
-
-    /// A failed snapshot would stop the quorum, so on a full disk it waits until topics have been deleted.
-    async fn snapshot_if_due(&self) {
-        let Some(needed_bytes) = self.machine.due_snapshot_bytes() else { return };
-        let free_bytes =
-            rustix::fs::statvfs(&self.folder).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize));
-        if free_bytes.unwrap_or(u64::MAX) >= needed_bytes as u64 + SPARE_DISK_BYTES {
-            // If the quorum has failed, the next commit reports it.
-            let _ = self.raft.trigger().snapshot().await;
-        }
-    }
-
-    fn failed(&self, cause: impl ToString) -> ControlError {
-        ControlError::Quorum { path: self.folder.clone(), cause: cause.to_string() }
     }
 }
 
-/// A lone node has no sessions to keep.
-fn lone_controller() -> Controller {
-    Controller::new(ControllerConfig::default(), &Image::default(), 0)
-}
-
-async fn refuse_all(queue: &mut mpsc::Receiver<Queued>, code: ErrorCode) {
-    while let Some(queued) = queue.recv().await {
-        let _ = queued.reply.send(Err(code));
+/// The entry's position, and whether this controller was active all the while.
+async fn commit(hub: &Hub, leader: LeaderId, records: Vec<u8>) -> Option<(u64, bool)> {
+    let seat = hub.seated();
+    let (responder, written) = ProgressResponder::complete_only();
+    let records = Records(records.into_boxed_slice().into());
+    seat.raft.write(records).with_leader(leader).responder(responder).await.ok()?;
+    let mut written = pin!(async { Some(written.await.ok()?.ok()?.log_id.index) });
+    tokio::select! {
+        biased;
+        position = &mut written => return Some((position?, true)),
+        () = hub.until(|| !hub.leads()) => {}
+        () = sleep(SLOW_COMMIT) => {
+            tracing::warn!("a change of the metadata has taken over {SLOW_COMMIT:?}: check the controllers' disks");
+            if seat.is_dispensable(&hub.contacts()) {
+                let _aside = seat.stand_aside(hub);
+                return Some((timeout(SLOW_COMMIT, written).await.ok()??, false));
+            }
+        }
+    }
+    let deposed = hub.until(|| seat.has_failed() || seat.inspect(|raft| raft.vote.leader_id) != leader);
+    tokio::select! {
+        biased;
+        position = written => Some((position?, false)),
+        () = deposed => None,
     }
 }

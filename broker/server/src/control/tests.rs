@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use futures_lite::future::block_on;
 use millrace_state::controller::{Command, ConfigChange, ConfigEdit, ConfigResource, Layout, NewTopic};
@@ -18,14 +18,14 @@ use super::io_thread::IoThread;
 use super::journal::{Contents, Journal};
 use super::log_store::LogStore;
 use super::machine::{Applied, Machine};
-use super::quorum::{Entry, LogId, Quorum, Records};
-use super::{Control, ControlError, ControlThread, launch};
-use crate::folders::Folders;
+use super::raft::{Entry, LogId, Quorum, Records};
+use super::{Control, ControlError, ControlThread};
+use crate::config::BrokerConfig;
+use crate::folders::{Claim, Folders};
 
 /// A running control plane on the log folders `dirs`, with its metadata in the first.
 struct Node {
     control: Control,
-    images: Arc<Mutex<Vec<Arc<Image>>>>,
     thread: ControlThread,
     folders: Folders,
 }
@@ -36,17 +36,20 @@ impl Node {
     }
 
     fn try_start(dirs: &[PathBuf]) -> Result<Self, ControlError> {
-        let folders = Folders::open(dirs, &dirs[0], None)?;
-        let images = Arc::new(Mutex::new(Vec::new()));
-        let published = images.clone();
-        let publish = Box::new(move |image| published.lock().unwrap().push(image));
+        let config = BrokerConfig::default();
+        let (thread, arrival) = super::start(&config.quorum, Claim::new(dirs, &dirs[0], None)?, None)?;
+        let (control, applier) = (thread.control(), thread.control());
+        let folders = block_on(arrival.enter())?;
         let endpoint = Endpoint { listener: "PLAINTEXT".into(), host: "localhost".into(), port: 9092 };
-        let (control, thread) = launch(&folders, Some("east".into()), vec![endpoint], publish)?;
-        Ok(Self { control, images, thread, folders })
+        block_on(
+            control.register(&config, &folders, vec![endpoint], move |image| applier.applied(image.position)),
+        )?;
+        block_on(control.serve())?;
+        Ok(Self { control, thread, folders })
     }
 
     fn image(&self) -> Arc<Image> {
-        self.images.lock().unwrap().last().unwrap().clone()
+        self.control.hub().image()
     }
 
     fn topic_names(&self) -> Vec<String> {
@@ -109,8 +112,8 @@ impl StoreBuilder<Quorum, LogStore, Machine, TempDir> for Stores {
         let dir = TempDir::new().unwrap();
         let empty =
             Contents { cluster_id: Id128::ZERO, raft_id: 0, vote: None, purged: None, entries: [].into() };
-        let (io, _) = IoThread::spawn(Journal::create(dir.path(), &empty).unwrap()).unwrap();
-        Ok((dir, LogStore::new(io.clone(), empty), Machine::new(io, Applied::default())))
+        let io = IoThread::spawn(Journal::create(dir.path(), &empty).unwrap()).unwrap();
+        Ok((dir, LogStore::new(io.clone(), empty), Machine::new(io, Applied::default(), Default::default())))
     }
 }
 
@@ -123,7 +126,6 @@ async fn passes_the_storage_suite_of_openraft() {
 fn a_restart_keeps_everything_and_raises_the_epochs() {
     let dir = TempDir::new().unwrap();
     let node = Node::start(dir.path());
-    assert_eq!(node.images.lock().unwrap().len(), 1);
     assert_eq!(node.image().cluster_id, node.folders.cluster_id);
     node.create("cities", 3);
     node.set(ConfigResource::Topic("cities".into()), "retention.ms", "5");
@@ -133,7 +135,6 @@ fn a_restart_keeps_everything_and_raises_the_epochs() {
 
     let node = Node::start(dir.path());
     let after = node.image();
-    assert_eq!(node.images.lock().unwrap().len(), 1, "nothing is published while the log is replayed");
     let (old, new) = (before.topic_named("cities").unwrap(), after.topic_named("cities").unwrap());
     assert_eq!((old.id, &old.configs), (new.id, &new.configs));
     assert!(new.partitions.iter().all(|partition| (partition.leader, partition.leader_epoch) == (1, 2)));
@@ -149,9 +150,8 @@ fn concurrent_callers_get_distinct_ids_and_one_wins_each_name() {
         let ids: Vec<_> = (0..700).map(|_| block_on(node.control.next_producer_id()).unwrap()).collect();
         let wins = (0..10).filter(|nth| {
             let (outcome, position) = block_on(node.control.submit(create(&format!("t{nth}"), 1))).unwrap();
-            let images = node.images.lock().unwrap();
-            let image = images.iter().find(|image| image.position == position).unwrap();
-            assert!(image.topic_named(&format!("t{nth}")).is_some());
+            let image = node.image();
+            assert!(image.position >= position && image.topic_named(&format!("t{nth}")).is_some());
             outcome.into_topics()[0].is_ok()
         });
         (ids, wins.count())
@@ -162,14 +162,13 @@ fn concurrent_callers_get_distinct_ids_and_one_wins_each_name() {
     ids.sort_unstable();
     assert_eq!(ids, Vec::from_iter(0..2_800));
     assert_eq!(results.iter().map(|(_, wins)| wins).sum::<usize>(), 10);
-    assert!(node.images.lock().unwrap().is_sorted_by(|earlier, later| earlier.position < later.position));
 }
 
 #[test]
 fn a_stopped_controller_refuses_commands() {
     let dir = TempDir::new().unwrap();
     let node = Node::start(dir.path());
-    node.thread.stop();
+    drop(node.thread);
     assert_eq!(block_on(node.control.submit(create("late", 1))), Err(ErrorCode::NotController));
 }
 

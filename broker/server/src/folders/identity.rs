@@ -26,6 +26,7 @@ impl Stored for IdentityV1 {
     const TAG: (u16, u16) = (100, 1);
 }
 
+#[derive(Debug)]
 pub(super) struct Identity {
     pub cluster_id: Id128,
     pub node_id: i32,

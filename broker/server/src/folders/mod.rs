@@ -2,6 +2,7 @@
 //!
 //! Every folder is checked before any is stamped, so a refused start claims nothing.
 
+mod clean_stop;
 mod error;
 mod identity;
 #[cfg(test)]
@@ -11,13 +12,12 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use error::FolderError;
 use identity::{IDENTITY_FILE, Identity};
 use millrace_wire::Id128;
 use rustix::fs::{Access, AtFlags, CWD};
-
-use crate::config::BrokerConfig;
 
 /// Holds the metadata log, inside `metadata.log.dir`.
 const METADATA_FOLDER: &str = "millrace-metadata";
@@ -33,7 +33,7 @@ pub struct Folders {
     pub log_dirs: Vec<LogDir>,
     /// Where the metadata log belongs. It does not exist before the first start.
     pub metadata: PathBuf,
-    _locks: Vec<File>,
+    _locks: Arc<[File]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,16 +43,40 @@ pub struct LogDir {
     pub id: Id128,
 }
 
-pub fn open(config: &BrokerConfig) -> Result<Folders, FolderError> {
-    Folders::open(&config.log_dirs, &config.metadata_log_dir, config.node_id)
+/// Folders that are checked and locked, before it is known which cluster this node belongs to.
+#[derive(Debug)]
+pub struct Claim {
+    pub node_id: i32,
+    /// `None` if all the folders are new.
+    pub cluster_id: Option<Id128>,
+    pub metadata: PathBuf,
+    /// The log folders, then the metadata's if it is another.
+    pub paths: Vec<PathBuf>,
+    log_dir_count: usize,
+    stored: Vec<Option<Identity>>,
+    locks: Arc<[File]>,
 }
 
-impl Folders {
-    pub(crate) fn open(
-        log_dirs: &[PathBuf],
-        metadata_dir: &Path,
-        node_id: Option<i32>,
-    ) -> Result<Self, FolderError> {
+/// Keeps the folders locked.
+pub struct Hold {
+    /// All of them, if none had been used before this run.
+    new: Vec<PathBuf>,
+    _locks: Arc<[File]>,
+}
+
+impl Hold {
+    /// For a node whose id was refused: folders that it was the first to use will take another id.
+    pub fn disown_new(self) {
+        for folder in &self.new {
+            // If this fails, the next start says that the folder is another node's.
+            let _ = fs::remove_dir_all(folder.join(METADATA_FOLDER));
+            let _ = fs::remove_file(folder.join(IDENTITY_FILE));
+        }
+    }
+}
+
+impl Claim {
+    pub fn new(log_dirs: &[PathBuf], metadata_dir: &Path, node_id: Option<i32>) -> Result<Self, FolderError> {
         let mut places: Vec<Place> = Vec::new();
         for path in log_dirs {
             let place = Place::create(path)?;
@@ -71,26 +95,38 @@ impl Folders {
         let locks = paths.iter().map(|path| lock(path)).collect::<Result<_, _>>()?;
         let stored: Vec<_> = paths.iter().map(|path| Identity::read(path)).collect::<Result<_, _>>()?;
         let (cluster_id, node_id) = agree(&paths, &stored, node_id)?;
+        Ok(Self { node_id, cluster_id, metadata, paths, log_dir_count: log_dirs.len(), stored, locks })
+    }
 
-        let mut dirs = Vec::new();
-        for (path, identity) in paths.into_iter().zip(stored) {
+    pub fn hold(&self) -> Hold {
+        let new = if self.cluster_id.is_none() { self.paths.clone() } else { Vec::new() };
+        Hold { new, _locks: self.locks.clone() }
+    }
+
+    /// Makes every folder this cluster's. The caller has checked that none holds another's data.
+    pub fn stamp(self, cluster_id: Id128) -> Result<Folders, FolderError> {
+        let Self { node_id, metadata, .. } = self;
+        let mut log_dirs = Vec::new();
+        for (path, identity) in self.paths.into_iter().zip(self.stored) {
             let id = match identity {
-                Some(identity) => identity.directory_id,
-                None => Identity { cluster_id, node_id, directory_id: Id128::random() }.write(&path)?,
+                Some(identity) if identity.cluster_id == cluster_id => identity.directory_id,
+                _ => Identity { cluster_id, node_id, directory_id: Id128::random() }.write(&path)?,
             };
-            dirs.push(LogDir { path, id });
+            log_dirs.push(LogDir { path, id });
         }
-        dirs.truncate(log_dirs.len());
-        Ok(Self { node_id, cluster_id, log_dirs: dirs, metadata, _locks: locks })
+        log_dirs.truncate(self.log_dir_count);
+        Ok(Folders { node_id, cluster_id, log_dirs, metadata, _locks: self.locks })
     }
 }
 
 /// The folders named `<topic>-<partition>`.
-pub(crate) fn partition_folders(log_dirs: &[LogDir]) -> Result<Vec<PathBuf>, FolderError> {
+pub(crate) fn partition_folders<'a>(
+    log_dirs: impl IntoIterator<Item = &'a PathBuf>,
+) -> Result<Vec<PathBuf>, FolderError> {
     let mut found = Vec::new();
     for dir in log_dirs {
-        let names = list(&dir.path)?.into_iter().filter(|name| is_partition_name(name));
-        found.extend(names.map(|name| dir.path.join(name)).filter(|path| path.is_dir()));
+        let names = list(dir)?.into_iter().filter(|name| is_partition_name(name));
+        found.extend(names.map(|name| dir.join(name)).filter(|path| path.is_dir()));
     }
     Ok(found)
 }
@@ -113,7 +149,7 @@ pub(crate) fn create_folder(path: &Path) -> io::Result<()> {
     path.ancestors().skip(1).take(missing).try_for_each(sync_folder)
 }
 
-fn sync_folder(path: &Path) -> io::Result<()> {
+pub(crate) fn sync_folder(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 
@@ -206,11 +242,11 @@ fn agree(
     paths: &[PathBuf],
     stored: &[Option<Identity>],
     configured: Option<i32>,
-) -> Result<(Id128, i32), FolderError> {
+) -> Result<(Option<Id128>, i32), FolderError> {
     let stamped: Vec<_> =
         paths.iter().zip(stored).filter_map(|(path, it)| Some((path, it.as_ref()?))).collect();
     let Some(&(first_path, first)) = stamped.first() else {
-        return Ok((Id128::random(), configured.unwrap_or(DEFAULT_NODE_ID)));
+        return Ok((None, configured.unwrap_or(DEFAULT_NODE_ID)));
     };
     for (nth, &(path, identity)) in stamped.iter().enumerate() {
         let path = path.clone();
@@ -228,5 +264,5 @@ fn agree(
             return Err(FolderError::Copied { first: (*twin).clone(), second: path });
         }
     }
-    Ok((first.cluster_id, first.node_id))
+    Ok((Some(first.cluster_id), first.node_id))
 }

@@ -5,11 +5,16 @@ use millrace_state::metadata::stored::Stored;
 use tempfile::TempDir;
 
 use super::identity::IdentityV1;
-use super::{FolderError, Folders};
+use super::{Claim, FolderError, Folders};
 
 fn open(dirs: &[&Path], node_id: Option<i32>) -> Result<Folders, FolderError> {
     let dirs: Vec<PathBuf> = dirs.iter().map(|&dir| dir.to_owned()).collect();
-    Folders::open(&dirs, &dirs[0], node_id)
+    stamp(Claim::new(&dirs, &dirs[0], node_id)?)
+}
+
+fn stamp(claim: Claim) -> Result<Folders, FolderError> {
+    let cluster_id = claim.cluster_id.unwrap_or_else(millrace_wire::Id128::random);
+    claim.stamp(cluster_id)
 }
 
 fn places() -> (TempDir, PathBuf, PathBuf) {
@@ -30,7 +35,7 @@ fn keeps_its_ids_and_stamps_an_added_folder() {
 #[test]
 fn a_separate_metadata_folder_is_stamped_and_locked_but_holds_no_partitions() {
     let (_root, first, second) = places();
-    let folders = Folders::open(std::slice::from_ref(&first), &second, None).unwrap();
+    let folders = Claim::new(std::slice::from_ref(&first), &second, None).and_then(stamp).unwrap();
     assert_eq!((folders.node_id, folders.log_dirs.len()), (1, 1));
     assert_eq!(folders.metadata, second.join("millrace-metadata"));
     assert!(matches!(open(&[&second], None), Err(FolderError::Locked { .. })));

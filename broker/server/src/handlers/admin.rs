@@ -66,9 +66,11 @@ pub async fn decide(call: &Call, command: Command, timeout_ms: i32) -> Result<Ou
     in_time.unwrap_or(Err(ErrorCode::RequestTimedOut)).map_err(undecided)
 }
 
-fn undecided(code: ErrorCode) -> Refusal {
+pub fn undecided(code: ErrorCode) -> Refusal {
     let message = match code {
-        ErrorCode::RequestTimedOut => "The change did not finish in time, and may still take effect.",
+        ErrorCode::RequestTimedOut => {
+            "The change did not finish in time, and may still take effect. A majority of the controllers must run."
+        }
         ErrorCode::KafkaStorageError => "The metadata log cannot be written: see the broker's log.",
         _ => "The controller is stopping.",
     };

@@ -16,6 +16,7 @@ mod describe_acls;
 mod describe_cluster;
 mod describe_groups;
 mod describe_log_dirs;
+mod describe_quorum;
 mod describe_topic_partitions;
 mod elect_leaders;
 pub mod fetch;
@@ -33,6 +34,7 @@ mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 pub mod produce;
+mod remove_raft_voter;
 mod sync_group;
 mod unregister_broker;
 
@@ -77,6 +79,7 @@ pub async fn dispatch(call: &Call, api: ApiKey, correlation_id: i32, body: Bytes
         ApiKey::DescribeConfigs => asked.answer(configs::describe::handle).await,
         ApiKey::DescribeGroups => asked.answer(describe_groups::handle).await,
         ApiKey::DescribeLogDirs => asked.answer(describe_log_dirs::handle).await,
+        ApiKey::DescribeQuorum => asked.answer(describe_quorum::handle).await,
         ApiKey::DescribeTopicPartitions => asked.answer(describe_topic_partitions::handle).await,
         ApiKey::ElectLeaders => asked.answer(elect_leaders::handle).await,
         ApiKey::FindCoordinator => asked.answer(find_coordinator::handle).await,
@@ -93,6 +96,7 @@ pub async fn dispatch(call: &Call, api: ApiKey, correlation_id: i32, body: Bytes
         ApiKey::OffsetDelete => asked.answer(offset_delete::handle).await,
         ApiKey::OffsetFetch => asked.answer(offset_fetch::handle).await,
         ApiKey::OffsetForLeaderEpoch => asked.answer(offset_for_leader_epoch::handle).await,
+        ApiKey::RemoveRaftVoter => asked.answer(remove_raft_voter::handle).await,
         ApiKey::SyncGroup => asked.answer(sync_group::handle).await,
         ApiKey::UnregisterBroker => asked.answer(unregister_broker::handle).await,
         _ => Err(Closing::Because(format!("{api:?} is not served"))),

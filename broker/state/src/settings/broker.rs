@@ -12,13 +12,7 @@ pub(super) const SECTIONS: &[Section] = &[
                 .at_least(0)
                 .doc("This node's id. Unset: the id in the data folder, or else 1."),
             key("broker.id", Int, "-1").at_least(-1).doc("Older name of `node.id`."),
-            unset("broker.rack", String).doc("Rack reported to clients."),
-            key("process.roles", List, "broker,controller")
-                .one_of(&["broker", "controller"])
-                .doc("Must name both roles."),
-            key("controller.quorum.voters", List, "").doc("May name only this node, as `ID@HOST:PORT`."),
-            key("controller.quorum.bootstrap.servers", List, "")
-                .doc("May name only this node's controller listener."),
+            unset("broker.rack", String).doc("This broker's rack. Replicas are spread over racks."),
             unset("log.dirs", List).doc("Data folders. Unset: `log.dir`."),
             key("log.dir", List, "./millrace-data").doc("Data folders, if `log.dirs` is unset."),
             unset("metadata.log.dir", String).doc("Folder for the metadata. Unset: the first data folder."),
@@ -37,7 +31,7 @@ pub(super) const SECTIONS: &[Section] = &[
             unset("advertised.listeners", List)
                 .doc("Addresses that clients are told to use. Unset: `listeners`."),
             unset("controller.listener.names", List)
-                .doc("Listeners meant for controllers, which a lone node leaves closed."),
+                .doc("Names the listener on which a controller serves other nodes."),
             key(
                 "listener.security.protocol.map",
                 String,

@@ -5,11 +5,6 @@ use super::value::Kind::{Boolean, Class, Double, Int, List, Long, Password, Shor
 
 pub(super) const SECTIONS: &[Section] = &[
     Section {
-        title: "ZooKeeper",
-        support: Support::Refused("Millrace keeps its own metadata and does not use ZooKeeper"),
-        settings: &[unset("zookeeper.connect", String).internal()],
-    },
-    Section {
         title: "Security",
         support: Support::Refused("Millrace has no encryption, authentication or authorization"),
         settings: &[

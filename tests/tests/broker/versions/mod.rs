@@ -3,6 +3,7 @@
 mod configs;
 mod data;
 mod groups;
+mod quorum;
 mod replicas;
 mod topics;
 
@@ -48,6 +49,8 @@ const CASES: &[(ApiKey, Case)] = &[
     (ApiKey::ListPartitionReassignments, replicas::list_reassignments),
     (ApiKey::UnregisterBroker, replicas::unregister_broker),
     (ApiKey::CreatePartitions, topics::create_partitions),
+    (ApiKey::DescribeQuorum, quorum::describe),
+    (ApiKey::RemoveRaftVoter, quorum::remove_voter),
     (ApiKey::DescribeCluster, topics::describe_cluster),
     (ApiKey::DescribeTopicPartitions, topics::describe_topic_partitions),
 ];

@@ -1,0 +1,163 @@
+//! Leaders that stop, crash or lose their data.
+
+use std::fs;
+use std::process::{Child, Command, Stdio};
+
+use kafka_protocol::messages::FindCoordinatorRequest;
+use millrace_tests::groups::{Seat, fetch_offset};
+use millrace_tests::records::{batch, idempotent_batch};
+use millrace_tests::{Client, Cluster, loadgen_path, text, wait_for, wait_until};
+
+use crate::replicas::*;
+
+#[test]
+fn a_new_leader_knows_the_old_ones_batches_and_hands_back() {
+    let mut cluster = Cluster::separate(1, 3).set("leader.imbalance.check.interval.seconds", 1).started();
+    let topic = place(&cluster, &[1, 2, 3], &[]);
+    let producer = cluster.client(2).init_producer();
+    let numbered = |sequence, value| idempotent_batch(producer, sequence, &[value]);
+    assert_eq!(insist(&cluster, &topic, numbered(0, "a")), 0);
+    assert_eq!(insist(&cluster, &topic, numbered(1, "b")), 1);
+    cluster.kill(1);
+    assert_eq!(insist(&cluster, &topic, numbered(1, "b")), 1);
+    assert_eq!(insist(&cluster, &topic, numbered(2, "c")), 2);
+    cluster.start(&[1]);
+    await_state(&cluster, &topic, 1, &[1, 2, 3]);
+    await_values(&cluster, 1, &topic, &["a", "b", "c"]);
+    await_same_bytes(&cluster, &[1, 2, 3]);
+}
+
+#[test]
+fn a_former_leader_drops_what_only_it_had() {
+    let mut cluster = steady(2).set("auto.leader.rebalance.enable", false).started();
+    let topic = place(&cluster, &[1, 2], &[]);
+    cluster.client(1).append(&topic, 0, batch(&["a"]));
+    cluster.pause(2);
+    // The fetch that waits at the leader can take no more than its first batch.
+    for _ in 0..2 {
+        assert_eq!(produce(&cluster, 1, &topic, 1, batch(&["x".repeat(600_000)])), None);
+    }
+    cluster.kill(1);
+    cluster.resume(2);
+    cluster.start(&[1]);
+    await_state(&cluster, &topic, 2, &[1, 2]);
+    assert!(cluster.client(2).append(&topic, 0, batch(&["b"])) <= 2);
+    await_same_bytes(&cluster, &[1, 2]);
+    cluster.node(1).wait_for_log("to match its leader");
+}
+
+fn coordinator(cluster: &Cluster) -> Option<Client> {
+    let found = cluster.any_client().call(&FindCoordinatorRequest::default().with_key(text("g")), 3);
+    cluster.running_brokers().contains(&found.node_id.0).then(|| cluster.client(found.node_id.0))
+}
+
+#[test]
+fn records_and_group_offsets_outlast_two_of_three_brokers() {
+    let mut cluster = Cluster::separate(1, 3).set("offsets.topic.num.partitions", 1).started();
+    let topic = place(&cluster, &[1, 2, 3], &[]);
+    let producer = cluster.client(1).init_producer();
+    for (step, value) in (0..).zip(["a", "b", "c"]) {
+        insist(&cluster, &topic, idempotent_batch(producer, step, &[value]));
+        let commit = Seat::outside("g").commit("t", 0, step.into());
+        wait_until("a commit", || coordinator(&cluster).is_some_and(|mut it| it.commit(&commit) == 0));
+        if step < 2 {
+            let offsets = cluster.any_client().metadata(&["__consumer_offsets"]).topics.remove(0);
+            let running = cluster.running_brokers();
+            let victim = running.iter().find(|&&id| id == offsets.partitions[0].leader_id.0);
+            cluster.kill(*victim.unwrap_or(&running[0]));
+        }
+        let committed = wait_for("the offset", || {
+            let response = coordinator(&cluster)?.call(&fetch_offset("g", "t", 0), 7);
+            (response.error_code == 0).then(|| response.topics[0].partitions[0].committed_offset)
+        });
+        assert_eq!(committed, step.into());
+    }
+    await_values(&cluster, cluster.running_brokers()[0], &topic, &["a", "b", "c"]);
+}
+
+/// Broker 2 has only "a". Broker 1, which stopped last, has "b" too. Both are down.
+fn stopped_in_turn(configs: &[(&str, &str)]) -> (Cluster, millrace_tests::Topic) {
+    let mut cluster = steady(2).set("auto.leader.rebalance.enable", false).started();
+    let topic = place(&cluster, &[1, 2], configs);
+    cluster.client(1).append(&topic, 0, batch(&["a"]));
+    cluster.stop(2);
+    cluster.client(1).append(&topic, 0, batch(&["b"]));
+    cluster.stop(1);
+    (cluster, topic)
+}
+
+#[test]
+fn a_replica_that_fell_behind_does_not_lead() {
+    let (mut cluster, topic) = stopped_in_turn(&[]);
+    cluster.start(&[2]);
+    await_state(&cluster, &topic, -1, &[]);
+    cluster.start(&[1]);
+    await_state(&cluster, &topic, 1, &[1, 2]);
+    await_values(&cluster, 2, &topic, &["a", "b"]);
+}
+
+#[test]
+fn with_unclean_election_it_does_and_the_other_follows() {
+    let (mut cluster, topic) = stopped_in_turn(&[("unclean.leader.election.enable", "true")]);
+    cluster.start(&[2]);
+    await_state(&cluster, &topic, 2, &[2]);
+    assert_eq!(cluster.client(2).append(&topic, 0, batch(&["c"])), 1);
+    cluster.start(&[1]);
+    await_values(&cluster, 1, &topic, &["a", "c"]);
+}
+
+#[test]
+fn the_last_leader_does_not_make_its_peer_truncate_after_losing_its_data() {
+    let losses: [fn(&mut Cluster); 4] = [
+        |cluster| cluster.wipe(1),
+        |cluster| fs::remove_dir_all(cluster.node(1).data_dir().join("t-0")).unwrap(),
+        |cluster| fs::remove_file(&cluster.node(1).segments("t", 0)[0]).unwrap(),
+        |cluster| fs::write(&cluster.node(1).segments("t", 0)[0], b"short").unwrap(),
+    ];
+    for lose in losses {
+        let (mut cluster, topic) = stopped_in_turn(&[]);
+        lose(&mut cluster);
+        cluster.start(&[1]);
+        await_state(&cluster, &topic, -1, &[]);
+        cluster.start(&[2]);
+        await_state(&cluster, &topic, 2, &[1, 2]);
+        await_values(&cluster, 1, &topic, &["a"]);
+    }
+}
+
+#[test]
+fn a_leader_that_finds_damage_while_running_steps_down_and_rebuilds() {
+    let cluster = steady(2).set("auto.leader.rebalance.enable", false).started();
+    let topic = place(&cluster, &[1, 2], &[]);
+    let value = "x".repeat(100_000);
+    cluster.client(1).append(&topic, 0, batch(&[&value]));
+    fs::write(&cluster.node(1).segments("t", 0)[0], b"").unwrap();
+    // A search by time reads the segment itself.
+    assert_ne!(cluster.client(1).list_offset(&topic, 0, 1).error_code, 0);
+    await_state(&cluster, &topic, 2, &[1, 2]);
+    await_values(&cluster, 1, &topic, &[&value]);
+}
+
+/// Ends with a failure if any record fails, or is not read back once and in order.
+fn start_load(cluster: &Cluster) -> Child {
+    let flags = "--topic t --num-records 6000 --throughput 500 --record-size 100 --end-to-end";
+    let mut command = Command::new(loadgen_path());
+    command.args(flags.split(' ')).args(["--bootstrap-server", &cluster.bootstrap_servers()]);
+    let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().expect("loadgen starts");
+    wait_until("the first record", || (0..6).any(|partition| !cluster.node(1).segments("t", partition).is_empty()));
+    child
+}
+
+#[test]
+fn a_rolling_restart_and_a_crash_cost_a_running_client_nothing() {
+    let mut cluster = Cluster::combined(3).started();
+    let topic = cluster.create_topic("t", 6, 3, &[("min.insync.replicas", "2")]);
+    let load = start_load(&cluster);
+    for (id, is_crash) in [(1, false), (2, false), (3, false), (1, true)] {
+        if is_crash { cluster.kill(id) } else { cluster.stop(id) }
+        cluster.start(&[id]);
+        wait_until("a whole ISR", || (0..6).all(|partition| cluster.partition(&topic, partition).isr_nodes.len() == 3));
+    }
+    succeeded(load.wait_with_output().unwrap());
+    await_same_bytes(&cluster, &[1, 2, 3]);
+}

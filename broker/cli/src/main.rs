@@ -1,5 +1,6 @@
 //! The `millrace` binary: the broker, and the counterparts of Kafka's command-line tools.
 
+mod brokers;
 mod configs;
 mod connect;
 mod consume;
@@ -69,6 +70,8 @@ enum Command {
     Configs(configs::Args),
     /// Show the first or last offset of partitions, or the offset at a time (kafka-get-offsets)
     Offsets(offsets::Args),
+    /// List brokers and the quorum, and move replicas between brokers
+    Brokers(brokers::Args),
     /// Print the batches and records of segment files (kafka-dump-log)
     DumpLog(dump_log::Args),
     /// Print a shell's completion script
@@ -91,6 +94,7 @@ fn main() -> ExitCode {
         Command::Groups(args) => with_output(|out| groups::run(&args, out)),
         Command::Configs(args) => with_output(|out| configs::run(&args, out)),
         Command::Offsets(args) => with_output(|out| offsets::run(&args, out)),
+        Command::Brokers(args) => with_output(|out| brokers::run(&args, out)),
         Command::DumpLog(args) => with_output(|out| dump_log::run(&args, out)),
         Command::Completions { shell } => with_output(|out| {
             // Given a closed pipe, the generator would panic.

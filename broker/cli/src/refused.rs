@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-const TOOLS: &[&str] = &["topics", "produce", "consume", "groups", "configs", "offsets"];
+const TOOLS: &[&str] = &["topics", "produce", "consume", "groups", "configs", "offsets", "brokers"];
 
 /// The commands, their flags, and the reason.
 const REFUSED: &[(&[&str], &[&str], &str)] = &[

@@ -1,5 +1,6 @@
 //! Black-box tests of the commands that stand in for Kafka's tools.
 
+mod brokers;
 mod configs;
 mod consume;
 mod dump_log;

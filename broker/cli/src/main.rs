@@ -1,6 +1,7 @@
 //! The `millrace` binary: the broker, and the counterparts of Kafka's command-line tools.
 
 mod brokers;
+mod cluster;
 mod configs;
 mod connect;
 mod consume;
@@ -58,6 +59,10 @@ enum Command {
         #[arg(long = "override", value_name = "KEY=VALUE")]
         overrides: Vec<String>,
     },
+    /// Run a controller and several brokers on this machine, and stop and start each
+    Cluster(cluster::Args),
+    #[command(hide = true)]
+    ClusterNode(cluster::NodeArgs),
     /// Create, list, describe, grow or delete topics (kafka-topics)
     Topics(topics::Args),
     /// Send each line of standard input to a topic (kafka-console-producer)
@@ -88,6 +93,8 @@ fn main() -> ExitCode {
         Command::Controller { file, overrides } => {
             return millrace_server::run_controller(file.as_deref(), &overrides);
         }
+        Command::Cluster(args) => with_output(|out| cluster::run(&args, out)),
+        Command::ClusterNode(args) => return cluster::serve(&args),
         Command::Topics(args) => with_output(|out| topics::run(&args, out)),
         Command::Produce(args) => with_output(|out| produce::run(&args, out)),
         Command::Consume(args) => with_output(|out| consume::run(&args, out)),

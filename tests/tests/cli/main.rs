@@ -1,6 +1,7 @@
 //! Black-box tests of the commands that stand in for Kafka's tools.
 
 mod brokers;
+mod cluster;
 mod configs;
 mod consume;
 mod dump_log;

@@ -4,9 +4,10 @@ use std::fs;
 use std::process::{Child, Command, Stdio};
 
 use kafka_protocol::messages::FindCoordinatorRequest;
+use millrace_tests::cluster::Cluster;
 use millrace_tests::groups::{Seat, fetch_offset};
 use millrace_tests::records::{batch, idempotent_batch};
-use millrace_tests::{Client, Cluster, loadgen_path, text, wait_for, wait_until};
+use millrace_tests::{Client, loadgen_path, text, wait_for, wait_until};
 
 use crate::replicas::*;
 
@@ -70,7 +71,7 @@ fn records_and_group_offsets_outlast_two_of_three_brokers() {
             let response = coordinator(&cluster)?.call(&fetch_offset("g", "t", 0), 7);
             (response.error_code == 0).then(|| response.topics[0].partitions[0].committed_offset)
         });
-        assert_eq!(committed, step.into());
+        assert_eq!(committed, i64::from(step));
     }
     await_values(&cluster, cluster.running_brokers()[0], &topic, &["a", "b", "c"]);
 }
@@ -144,7 +145,9 @@ fn start_load(cluster: &Cluster) -> Child {
     let mut command = Command::new(loadgen_path());
     command.args(flags.split(' ')).args(["--bootstrap-server", &cluster.bootstrap_servers()]);
     let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().expect("loadgen starts");
-    wait_until("the first record", || (0..6).any(|partition| !cluster.node(1).segments("t", partition).is_empty()));
+    wait_until("the first record", || {
+        (0..6).any(|partition| !cluster.node(1).segments("t", partition).is_empty())
+    });
     child
 }
 
@@ -154,9 +157,15 @@ fn a_rolling_restart_and_a_crash_cost_a_running_client_nothing() {
     let topic = cluster.create_topic("t", 6, 3, &[("min.insync.replicas", "2")]);
     let load = start_load(&cluster);
     for (id, is_crash) in [(1, false), (2, false), (3, false), (1, true)] {
-        if is_crash { cluster.kill(id) } else { cluster.stop(id) }
+        if is_crash {
+            cluster.kill(id)
+        } else {
+            cluster.stop(id)
+        }
         cluster.start(&[id]);
-        wait_until("a whole ISR", || (0..6).all(|partition| cluster.partition(&topic, partition).isr_nodes.len() == 3));
+        wait_until("a whole ISR", || {
+            (0..6).all(|partition| cluster.partition(&topic, partition).isr_nodes.len() == 3)
+        });
     }
     succeeded(load.wait_with_output().unwrap());
     await_same_bytes(&cluster, &[1, 2, 3]);

@@ -1,6 +1,10 @@
 //! Clusters of real processes, seen from outside.
 
+mod failover;
+mod moves;
 mod quorum;
 mod quorum_files;
 mod quorum_growth;
 mod quorum_identity;
+mod replicas;
+mod replication;

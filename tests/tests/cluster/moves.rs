@@ -3,10 +3,13 @@
 use std::time::Instant;
 
 use kafka_protocol::messages::AlterPartitionReassignmentsRequest;
-use kafka_protocol::messages::alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic};
+use kafka_protocol::messages::alter_partition_reassignments_request::{
+    ReassignablePartition, ReassignableTopic,
+};
+use millrace_tests::cluster::{Cluster, Role};
 use millrace_tests::configs::{ALL_BROKERS, SET, TOPIC};
 use millrace_tests::records::{batch, values};
-use millrace_tests::{Cluster, Role, topic_name, wait_until};
+use millrace_tests::{topic_name, wait_until};
 use serde_json::Value;
 
 use crate::replicas::*;
@@ -16,7 +19,8 @@ fn reassign(cluster: &Cluster, replicas: Option<&[i32]>) {
     let replicas = replicas.map(|ids| ids.iter().map(|&id| id.into()).collect());
     let partitions = vec![ReassignablePartition::default().with_replicas(replicas)];
     let topic = ReassignableTopic::default().with_name(topic_name("t")).with_partitions(partitions);
-    let response = cluster.any_client().call(&AlterPartitionReassignmentsRequest::default().with_topics(vec![topic]), 0);
+    let response =
+        cluster.any_client().call(&AlterPartitionReassignmentsRequest::default().with_topics(vec![topic]), 0);
     assert_eq!((response.error_code, response.responses[0].partitions[0].error_code), (0, 0));
 }
 
@@ -77,7 +81,11 @@ fn a_broker_is_added_filled_and_another_drained_and_retired() {
     let mut cluster = steady(2).started();
     let topic = cluster.create_topic("t", 6, 2, &[]);
     for partition in 0..6 {
-        cluster.client(cluster.leader(&topic, partition)).append(&topic, partition, batch(&[partition.to_string()]));
+        cluster.client(cluster.leader(&topic, partition)).append(
+            &topic,
+            partition,
+            batch(&[partition.to_string()]),
+        );
     }
     let replicas_of = |cluster: &Cluster| {
         let listed: Value = serde_json::from_str(&millrace(cluster, "brokers --json")).unwrap();

@@ -5,11 +5,14 @@ use std::process::{Command, Output};
 
 use bytes::Bytes;
 use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
-use millrace_tests::{Cluster, ErrorCode, Topic, millrace_path, records, requests, wait_for, wait_until};
+use millrace_tests::cluster::Cluster;
+use millrace_tests::{ErrorCode, Topic, millrace_path, records, requests, wait_for, wait_until};
 
 /// No broker is ever fenced for silence, so only the test changes the leaders and the ISR.
 pub fn steady(brokers: i32) -> Cluster {
-    Cluster::separate(1, brokers).set("broker.session.timeout.ms", 600_000).set("replica.lag.time.max.ms", 600_000)
+    Cluster::separate(1, brokers)
+        .set("broker.session.timeout.ms", 600_000)
+        .set("replica.lag.time.max.ms", 600_000)
 }
 
 /// Creates the topic `t` on these brokers, of which the first leads.

@@ -43,7 +43,8 @@ fn neither_a_producer_nor_a_consumer_gets_ahead_of_a_stalled_follower() {
 
 #[test]
 fn producers_that_wait_for_followers_leave_them_memory() {
-    let cluster = steady(2).set("queued.max.request.bytes", 4096).set("socket.request.max.bytes", 4096).started();
+    let cluster =
+        steady(2).set("queued.max.request.bytes", 4096).set("socket.request.max.bytes", 4096).started();
     let topic = place(&cluster, &[1, 2], &[]);
     let mut client = cluster.client(1);
     let request = requests::produce(&topic, [(0, batch(&["x".repeat(3000)]))]);
@@ -90,7 +91,8 @@ fn deleted_records_leave_every_replica_and_a_follower_that_was_away_starts_anew(
     cluster.stop(3);
     leader.append(&topic, 0, batch(&["b"]));
     leader.append(&topic, 0, batch(&["c", "d", "e"]));
-    let deleted = leader.call(&requests::delete_records(&topic, 0, 3), 2).topics.remove(0).partitions.remove(0);
+    let deleted =
+        leader.call(&requests::delete_records(&topic, 0, 3), 2).topics.remove(0).partitions.remove(0);
     assert_eq!((deleted.error_code, deleted.low_watermark), (0, 3));
     assert_eq!(cluster.client(2).fetch(&topic, 0, 2).error_code, ErrorCode::OffsetOutOfRange.code());
     cluster.start(&[3]);
@@ -105,13 +107,20 @@ fn deleted_records_leave_every_replica_and_a_follower_that_was_away_starts_anew(
 #[test]
 fn a_follower_copies_a_compacted_log_across_its_gaps() {
     let mut cluster = steady(2).set("log.cleaner.backoff.ms", 50).started();
-    let configs =
-        [("cleanup.policy", "compact"), ("internal.segment.bytes", "200"), ("min.cleanable.dirty.ratio", "0.01")];
+    let configs = [
+        ("cleanup.policy", "compact"),
+        ("internal.segment.bytes", "200"),
+        ("min.cleanable.dirty.ratio", "0.01"),
+    ];
     let topic = place(&cluster, &[1, 2], &configs);
     cluster.stop(2);
     let mut leader = cluster.client(1);
     for step in 0..30 {
-        leader.append(&topic, 0, batch_of([keyed(if step == 3 { "rare" } else { "often" }, step.to_string())]));
+        leader.append(
+            &topic,
+            0,
+            batch_of([keyed(if step == 3 { "rare" } else { "often" }, step.to_string())]),
+        );
     }
     wait_until("compaction", || leader.read_all(&topic, 0).len() < 10);
     cluster.start(&[2]);
@@ -124,7 +133,8 @@ fn a_follower_copies_a_compacted_log_across_its_gaps() {
 
 #[test]
 fn a_consumer_is_sent_to_the_replica_in_its_rack() {
-    let mut cluster = steady(2).set("replica.selector.class", "org.apache.kafka.common.replica.RackAwareReplicaSelector");
+    let mut cluster =
+        steady(2).set("replica.selector.class", "org.apache.kafka.common.replica.RackAwareReplicaSelector");
     cluster.node_mut(1).set("broker.rack", "east");
     cluster.node_mut(2).set("broker.rack", "west");
     let cluster = cluster.started();

@@ -14,8 +14,8 @@ use rustix::process::Signal;
 use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-pub use self::node::{NodeArgs, serve};
 use self::node::{Node, State};
+pub use self::node::{NodeArgs, serve};
 use crate::output::{Output, note};
 
 const CONTROLLER_ID: i32 = 1000;
@@ -67,8 +67,9 @@ pub fn run(args: &Args, out: &mut Output) -> anyhow::Result<()> {
 
 fn nodes(args: &Args) -> anyhow::Result<Vec<Node>> {
     let controller = format!("127.0.0.1:{}", args.controller_port);
-    let quorum =
-        format!("controller.quorum.voters={CONTROLLER_ID}@{controller}\ncontroller.listener.names=CONTROLLER\n");
+    let quorum = format!(
+        "controller.quorum.voters={CONTROLLER_ID}@{controller}\ncontroller.listener.names=CONTROLLER\n"
+    );
     let settings = format!("{quorum}listeners=CONTROLLER://{controller}\n");
     let mut nodes = vec![Node::new(&args.dir, "controller", CONTROLLER_ID, &settings, &[])?];
     for id in 0..args.brokers {
@@ -97,7 +98,9 @@ impl Cluster<'_> {
     fn obey(&mut self) -> anyhow::Result<()> {
         note!("{COMMANDS}");
         let (sender, lines) = mpsc::sync_channel(0);
-        thread::spawn(move || io::stdin().lock().split(b'\n').map_while(Result::ok).try_for_each(|it| sender.send(it)));
+        thread::spawn(move || {
+            io::stdin().lock().split(b'\n').map_while(Result::ok).try_for_each(|it| sender.send(it))
+        });
         while !self.interrupted.load(Ordering::Relaxed) {
             self.poll()?;
             let Ok(line) = lines.try_recv() else {
@@ -126,7 +129,9 @@ impl Cluster<'_> {
     fn find(&self, id: &str) -> anyhow::Result<usize> {
         let found = self.nodes.iter().position(|node| node.id.to_string() == id || node.name() == id);
         let last = self.nodes.len() - 2;
-        found.with_context(|| format!("there is no node {id:?}: name a broker from 0 to {last}, or controller"))
+        found.with_context(|| {
+            format!("there is no node {id:?}: name a broker from 0 to {last}, or controller")
+        })
     }
 
     fn start(&mut self, chosen: &[usize]) -> anyhow::Result<()> {
@@ -177,7 +182,8 @@ impl Cluster<'_> {
             writeln!(self.out, "{line}")?;
         } else {
             let pid = node.pid().map_or_else(String::new, |pid| format!("pid {pid}"));
-            let line = format!("{:<16} {state:<9} {pid:<12} {}", node.to_string(), address.map_or("", |it| it));
+            let line =
+                format!("{:<16} {state:<9} {pid:<12} {}", node.to_string(), address.map_or("", |it| it));
             writeln!(self.out, "{}", line.trim_end())?;
         }
         Ok(self.out.flush()?)

@@ -39,7 +39,13 @@ impl fmt::Display for Node {
 
 impl Node {
     /// Writes the node's file. Its paths are relative to `dir`, so that none needs escaping.
-    pub fn new(dir: &Path, role: &'static str, id: i32, settings: &str, overrides: &[String]) -> anyhow::Result<Self> {
+    pub fn new(
+        dir: &Path,
+        role: &'static str,
+        id: i32,
+        settings: &str,
+        overrides: &[String],
+    ) -> anyhow::Result<Self> {
         let (dir, overrides) = (dir.to_owned(), overrides.to_vec());
         let node = Self { role, id, state: State::Stopped, dir, overrides, child: None, log_position: 0 };
         let (name, path) = (node.name(), node.dir.join(node.file_name()));

@@ -89,6 +89,7 @@ PRODUCER_SETTINGS = {
     "acks=0": {"acks": 0},
     "acks=1, no retries, many in flight": {
         "acks": 1,
+        "enable.idempotence": "false",
         "retries": 0,
         "max.in.flight.requests.per.connection": 50,
         "batch.size": 0,

@@ -42,8 +42,12 @@ def test_a_tombstone_deletes_its_key_and_goes_after_its_retention(peer):
     for each in (topic, kept):
         peer.produce(each, batch(record(key=b"a"), record(key=b"b"), record(None, b"a")))
         roll(peer, each, 2)
-    await_offsets(peer, topic, [1, 3])
-    await_offsets(peer, kept, [1, 2, 3])
+    for each in (topic, kept):
+        # The first pass starts the tombstone's clock, and Kafka makes another only for new records.
+        peer.wait_for(lambda each=each: peer.records(each)[0].offset == 1, "the first pass")
+        roll(peer, each, 4)
+    await_offsets(peer, topic, [1, 3, 4])
+    await_offsets(peer, kept, [1, 2, 3, 4])
 
 
 @on_both

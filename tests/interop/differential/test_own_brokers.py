@@ -49,8 +49,8 @@ def test_sequences_offsets_and_stable_groups_survive_a_crash(peer):
     assert member.acknowledge().error_code == errors.NONE
 
     peer.topic(sender.topic.name, 2)
-    for sequence in range(1, 6):
-        assert sender.send(sequence) == (errors.NONE, sequence)
+    # Kafka now remembers only the last batch.
+    assert sender.send(5) == (errors.NONE, 5)
     with peer.unnoted():
         assert peer.list_offset(sender.topic, LATEST).offset == 6
     stale = peer.fetch(sender.topic, each={"current_leader_epoch": 0})

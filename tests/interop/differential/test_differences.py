@@ -15,7 +15,7 @@ def test_a_first_batch_in_a_new_partition_must_have_sequence_zero(peer):
     assert answers == ((errors.NONE, 0), (errors.OUT_OF_ORDER_SEQUENCE_NUMBER, -1))
 
 
-def test_offsets_out_of_order_in_a_compressed_batch_are_renumbered(peer):
+def test_offsets_out_of_order_in_a_batch_are_renumbered(peer):
     long = b"compressible " * 40
     records = record(long), record(long, offset=5), record(long)
 
@@ -25,7 +25,7 @@ def test_offsets_out_of_order_in_a_compressed_batch_are_renumbered(peer):
         return code, [each.offset for each in side.records(topic)]
 
     renumbered = errors.NONE, [0, 1, 2]
-    assert peer.each(lambda side: outcome(side, "none")) == (renumbered, renumbered)
+    assert peer.each(lambda side: outcome(side, "none")) == ((errors.NONE, [0, 5, 2]), renumbered)
     assert peer.each(lambda side: outcome(side, "gzip")) == ((errors.UNKNOWN_SERVER_ERROR, []), renumbered)
 
 

@@ -13,7 +13,7 @@ use millrace_runtime::{self as runtime, ShardThread};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use tracing::{Level, info, warn};
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use crate::config::{self, BrokerConfig, Loaded};
@@ -46,8 +46,8 @@ pub fn run_controller(file: Option<&Path>, overrides: &[String]) -> ExitCode {
 fn report(node: impl FnOnce() -> Result<(), Failure>) -> ExitCode {
     // A log that can't be written is no reason to stop serving.
     let logger = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
-    // The Raft library narrates its inner state, which tells an operator nothing.
-    let levels = Targets::new().with_default(Level::INFO).with_target("openraft", Level::ERROR);
+    // The Raft library narrates its inner state, which tells an operator nothing. Its fatal errors are reported.
+    let levels = Targets::new().with_default(Level::INFO).with_target("openraft", LevelFilter::OFF);
     let _ = logger.log_internal_errors(false).finish().with(levels).try_init();
     abort_on_panic();
     match node() {

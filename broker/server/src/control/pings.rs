@@ -46,6 +46,7 @@ pub async fn ping_all(hub: Arc<Hub>) {
         match now_active {
             _ if now_active == active || tasks.is_empty() => {}
             Some(id) => info!("node {id} is the active controller"),
+            None if hub.seat.get().is_some_and(|seat| seat.stands_aside()) => {}
             None => {
                 warn!("no controller is active: until one is, leaders, topics and settings cannot change")
             }

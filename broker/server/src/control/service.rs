@@ -135,8 +135,10 @@ async fn activate(hub: &Hub, predecessor: Option<NodeId>) -> Controller {
         ..ControllerConfig::default()
     };
     let mut controller = compute(move || Controller::new(config, &image, now_ms)).await;
+    let mut contacts = hub.contacts();
+    // They came before this term, and would count as new.
+    contacts.take_heartbeats(now_ms);
     // If the last active controller has died with its broker, the election counts towards that session.
-    let contacts = hub.contacts();
     let runs = contacts
         .callers
         .values()

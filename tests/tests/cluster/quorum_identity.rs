@@ -182,6 +182,25 @@ fn a_duplicate_id_is_refused_and_another_id_cures_it() {
 }
 
 #[test]
+fn a_copy_of_a_running_nodes_folder_is_refused() {
+    let mut cluster = Cluster::combined(1).set("broker.session.timeout.ms", 4_000).started();
+    cluster.add(2, Role::Broker).restart();
+    for (id, role) in [(2, Role::Broker), (1, Role::Both)] {
+        let ports = [Port::reserve(), Port::reserve()];
+        let mut copy = cluster.setup(id, role, &ports[0], &ports[1]).stopped();
+        let mut cp = std::process::Command::new("cp");
+        assert!(
+            cp.arg("-r").arg(cluster.node(id).data_dir()).arg(copy.data_dir()).status().unwrap().success()
+        );
+        copy.launch();
+        let log = copy.await_exit().log;
+        assert!(log.contains(&format!("node id {id} is taken")), "{log}");
+    }
+    cluster.create_topic("cities", 2, 2, &[]);
+    assert_eq!(cluster.client(2).live_brokers(), [1, 2]);
+}
+
+#[test]
 fn a_wiped_broker_needs_consent_only_for_partitions_without_another_replica() {
     let mut cluster = Cluster::separate(1, 1).started();
     let topic = cluster.create_topic("cars", 1, 1, &[]);

@@ -70,6 +70,10 @@ impl Contacts {
         self.pinged.get(address)?.answer.as_ref()
     }
 
+    pub fn is_tried(&self, address: &Address) -> bool {
+        self.pinged.get(address).is_some_and(|it| it.answer.is_some() || it.trouble.is_some())
+    }
+
     /// Without this node.
     pub fn answering(&self) -> impl Iterator<Item = Answering<'_>> + Clone {
         self.pinged.iter().filter_map(|(address, contact)| {

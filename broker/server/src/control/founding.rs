@@ -8,11 +8,8 @@ use millrace_wire::Id128;
 
 use super::ControlError;
 use super::contacts::{Caller, Contacts};
-use super::hub::{FIRST_MS, Hub};
+use super::hub::Hub;
 use super::protocol::messages::StatusV1;
-
-/// Time for the nodes of an earlier cluster to ping a controller that has lost its folder.
-const LISTEN_FIRST_MS: u64 = 500;
 
 pub enum Way {
     /// With this many voters.
@@ -68,8 +65,8 @@ fn way(hub: &Hub) -> Option<Result<Way, ControlError>> {
     }
     let ids = founders(hub, &contacts);
     let all_agree = seeds.clone().all(|(_, it)| it.controller.as_ref().is_some_and(|it| it.founders == ids));
-    let may_found =
-        ids.first() == Some(&hub.node_id) && all_agree && hub.now_ms() >= FIRST_MS + LISTEN_FIRST_MS;
+    // The nodes of an earlier cluster get time to ping a controller that has lost its folder.
+    let may_found = ids.first() == Some(&hub.node_id) && all_agree && !hub.is_young();
     let mut distinct = ids;
     distinct.dedup();
     may_found.then_some(Ok(Way::Found(distinct.len())))
@@ -78,9 +75,7 @@ fn way(hub: &Hub) -> Option<Result<Way, ControlError>> {
 /// Whether each controller in the file has been tried.
 pub fn has_tried_all(hub: &Hub) -> bool {
     let contacts = hub.contacts();
-    let is_tried =
-        |seed| contacts.pinged.get(seed).is_some_and(|it| it.answer.is_some() || it.trouble.is_some());
-    hub.settings.seeds.iter().all(is_tried)
+    hub.settings.seeds.iter().all(|seed| contacts.is_tried(seed))
 }
 
 /// The cluster of the controllers in the file, if this node's data is outvoted by theirs.

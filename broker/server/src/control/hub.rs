@@ -20,7 +20,9 @@ use crate::config::{Address, QuorumSettings};
 /// The most that the clock advances between two readings.
 const MAX_STEP: Duration = Duration::from_millis(400);
 /// Above any timeout, so that one can always be subtracted.
-pub const FIRST_MS: u64 = 1 << 40;
+const FIRST_MS: u64 = 1 << 40;
+/// Two rounds of pings.
+const NOTICED_WITHIN_MS: u64 = 500;
 const REMINDER_AFTER: Duration = Duration::from_secs(2);
 const REMINDER_EVERY: Duration = Duration::from_secs(10);
 
@@ -86,6 +88,11 @@ impl Hub {
         let now = Instant::now();
         *elapsed += (now - std::mem::replace(read_at, now)).min(MAX_STEP);
         FIRST_MS + elapsed.as_millis() as u64
+    }
+
+    /// Whether the others may not have noticed this run yet.
+    pub fn is_young(&self) -> bool {
+        self.now_ms() < FIRST_MS + NOTICED_WITHIN_MS
     }
 
     /// The lock is not re-entrant, and several of the methods here take it.

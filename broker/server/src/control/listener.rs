@@ -20,6 +20,8 @@ use super::{follow, membership, network, pings};
 use crate::complaints::Complaints;
 
 const MAX_CONNECTIONS: usize = 4096;
+/// Each caller's last status is kept.
+const MAX_STATUS_BYTES: usize = 32 << 10;
 const HELLO_WITHIN: Duration = Duration::from_secs(10);
 /// For a whole request and its answer, with the pause before them.
 const EXCHANGE_WITHIN: Duration = Duration::from_secs(600);
@@ -89,6 +91,9 @@ async fn exchange(hub: &Arc<Hub>, link: &mut Link) -> Result<(), LinkError> {
 async fn answer(hub: &Arc<Hub>, frame: Bytes) -> Result<Vec<u8>, LinkError> {
     let (first, rest) = envelope::open(&frame).map_err(DecodeError::from)?;
     if (first.kind, first.version) == StatusV1::TAG {
+        if frame.len() > MAX_STATUS_BYTES {
+            return Err(LinkError::Declined(ErrorCode::MessageTooLarge));
+        }
         return Ok(sealed(&pings::answer(hub, StatusV1::decode(&first)?)));
     }
     let to = ToV1::decode(&first)?;

@@ -10,7 +10,7 @@ use millrace_wire::ErrorCode;
 use openraft::ChangeMembers;
 use tracing::{info, warn};
 
-use super::contacts::{Answering, Contacts};
+use super::contacts::{Answering, Contacts, address_of};
 use super::hub::Hub;
 use super::protocol::messages::{MemberV1, ProgressV1, QuorumV1, RemoveVoterV1, StatusV1};
 use super::raft::{Peer, RaftId};
@@ -60,7 +60,8 @@ fn is_member(members: &[MemberV1], status: &StatusV1) -> bool {
 pub fn namesake(hub: &Hub, caller: &StatusV1) -> Option<EndpointV1> {
     caller.controller.as_ref()?;
     if caller.node_id == hub.node_id {
-        return hub.endpoint.clone();
+        // A copy of a sole voter's folder leads too, and must not end the original.
+        return hub.endpoint.clone().filter(|_| is_member(&hub.seated().members(), &hub.status()));
     }
     let members = Some(hub.seat.get()?.members()).filter(|members| !is_member(members, caller))?;
     let contacts = hub.contacts();
@@ -98,9 +99,12 @@ fn next_change(hub: &Hub) -> Option<(Change, String)> {
         return Some((Change::ReplaceAllVoters(goal.clone()), "finished a change of the voters".into()));
     }
     let members = seat.members();
-    if hub.endpoint.is_some()
-        && !members.iter().any(|it| it.raft_id == hub.raft_id && it.endpoint == hub.endpoint)
-    {
+    let stored = members.iter().find(|it| it.raft_id == hub.raft_id).and_then(|it| it.endpoint.as_ref());
+    // If this folder is a copy, the original answers at the stored address and says so.
+    let is_free =
+        |at| contacts.is_tried(&at) && contacts.answer_at(&at).is_none_or(|it| it.namesake.is_none());
+    let is_tried = stored.map(address_of).is_none_or(is_free);
+    if hub.endpoint.is_some() && stored != hub.endpoint.as_ref() && is_tried {
         let own = BTreeMap::from([(hub.raft_id, peer(hub.node_id, &hub.endpoint))]);
         return Some((Change::SetNodes(own), "stored this controller's address".into()));
     }

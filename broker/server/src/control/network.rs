@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use millrace_state::metadata::records::EndpointV1;
 use millrace_state::metadata::stored::Stored;
 use millrace_wire::ErrorCode;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
@@ -29,14 +30,16 @@ pub struct Network(pub Arc<Hub>);
 impl RaftNetworkFactory<Quorum> for Network {
     type Network = PeerClient;
 
-    async fn new_client(&mut self, raft_id: RaftId, _: &Peer) -> PeerClient {
-        PeerClient { hub: self.0.clone(), raft_id, dialer: Dialer::default() }
+    async fn new_client(&mut self, raft_id: RaftId, peer: &Peer) -> PeerClient {
+        let endpoint = peer.endpoints.first().cloned().map(Into::into);
+        PeerClient { hub: self.0.clone(), raft_id, endpoint, dialer: Dialer::default() }
     }
 }
 
 pub struct PeerClient {
     hub: Arc<Hub>,
     raft_id: RaftId,
+    endpoint: Option<EndpointV1>,
     dialer: Dialer,
 }
 
@@ -49,9 +52,14 @@ impl PeerClient {
 
     /// Goes to wherever the peer answers, so controllers find each other even if all have moved.
     async fn call<T: Stored>(&mut self, request: &[u8]) -> Result<T, Unreachable<Quorum>> {
-        let Self { hub, raft_id, dialer } = self;
+        let Self { hub, raft_id, endpoint, dialer } = self;
         let exchange = async {
-            let found = hub.wait_for(|| Some(hub.contacts().find(*raft_id)?.address.clone()));
+            let found = hub.wait_for(|| {
+                let contacts = hub.contacts();
+                // A process on a copy of its folder has the same id, until it is refused.
+                let all = contacts.answering().filter(|it| it.controller.raft_id == *raft_id);
+                Some(all.max_by_key(|it| it.controller.endpoint == *endpoint)?.address.clone())
+            });
             let address = tokio::time::timeout(FIND_WITHIN, found).await.map_err(|_| LinkError::Silent)?;
             let silent = hub.until(|| hub.contacts().answer_at(&address).is_none());
             tokio::select! {

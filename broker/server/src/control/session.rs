@@ -74,13 +74,20 @@ pub async fn register(
     // Deleting nothing gives the position at which the metadata is current.
     let (_, position) = persist(forwarder, || Command::DeleteTopics(Vec::new())).await;
     let image = hub.image_at(position).await;
-    if let Err(missing) = compute(move || roll_call.check(&image)).await {
-        // The partitions may be missing only because they are a namesake's.
+    let is_elsewhere = |it: &Arc<BrokerImage>| it.endpoints != registration.endpoints;
+    // The controller would take a copy of a running broker's folders for that broker's restart.
+    let may_be_copy =
+        !hub.settings.roles.controller && image.brokers.get(&hub.node_id).is_some_and(is_elsewhere);
+    let present = compute(move || roll_call.check(&image)).await;
+    // Partitions may be missing only because they are a namesake's.
+    if may_be_copy || present.is_err() {
         let mut images = hub.image.subscribe();
         let gone = images.wait_for(|image| hub.is_lone() || !image.is_live(hub.node_id));
-        let is_gone = timeout(hub.patience_with_namesake(), gone).await.is_ok();
-        return Err(if is_gone { missing } else { hub.duplicate(hub.image().brokers.get(&hub.node_id)) });
+        if timeout(hub.patience_with_namesake(), gone).await.is_err() {
+            return Err(hub.duplicate(hub.image().brokers.get(&hub.node_id)));
+        }
     }
+    present?;
     let mut first_refused_at = None;
     let (broker_epoch, position) = loop {
         let (outcome, position) = persist(forwarder, || Command::RegisterBroker(registration.clone())).await;

@@ -76,7 +76,11 @@ fn saturated() {
     let spinners = SPINNERS_PER_CORE * available_parallelism().map_or(1, usize::from);
     let status = scope(|scope| {
         for _ in 0..spinners {
-            scope.spawn(|| while !is_done.load(Ordering::Relaxed) {});
+            scope.spawn(|| {
+                while !is_done.load(Ordering::Relaxed) {
+                    std::hint::spin_loop()
+                }
+            });
         }
         let mut loadgen = Command::new(loadgen_path());
         loadgen.args(["--bootstrap-server", &cluster.bootstrap_servers(), "--topic", &topic.name]);

@@ -70,11 +70,12 @@ impl<D: Disk> Filter<'_, D> {
         record.offset >= self.mapped_offset || record.key.is_some_and(is_latest)
     }
 
-    /// A producer's last batch tells a new replica its sequence, and the very last one takes consumers
-    /// to the end of the log.
+    /// A producer's last batch tells a new replica its sequence, and an epoch's first where the epoch before
+    /// ended. The very last one takes consumers to the end of the log.
     fn is_needed_empty(&self, header: &BatchHeader) -> bool {
         let state = self.log.state.borrow();
         header.next_offset() == self.end_offset
+            || state.epochs.at(header.base_offset - 1).is_some_and(|before| before < header.leader_epoch)
             || state.producers.may_be_last_batch(header, state.high_watermark)
     }
 }

@@ -156,3 +156,21 @@ fn nothing_is_deleted_past_the_high_watermark() {
     run(log.retain(NOW_MS)).unwrap();
     assert_eq!((log.start_offset(), log.high_watermark(), log.last_epoch()), (14, 14, Some(3)));
 }
+
+#[test]
+fn a_copy_of_a_compacted_log_knows_where_each_epoch_ended() {
+    let config = LogConfig { compact: true, ..small() };
+    let [leader, copy] = [0, 1].map(|seed| open(&SimDisk::new(seed), &config));
+    for offset in 0..30 {
+        let record = if offset == 0 { "kept=1" } else { "a=1" };
+        write(&leader, plain(&[record]), 1 + offset / 5);
+    }
+    leader.raise_high_watermark(30);
+    run(leader.compact(1000, NOW_MS)).unwrap();
+    assert!(offsets(&leader)[1] > 20);
+    follow(&copy, &[contents(&leader).into()]).unwrap();
+    // With a later end, a former leader of that epoch would keep records that were never committed.
+    for epoch in 1..=6 {
+        assert_eq!(copy.end_of_epoch(epoch), Some((epoch, i64::from(epoch) * 5)));
+    }
+}

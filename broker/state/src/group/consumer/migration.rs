@@ -32,6 +32,12 @@ pub(in crate::group) fn upgrade(env: &Env, classic: &ClassicGroup) -> Result<Vec
     } else if snapshot.members.len() >= env.config.consumer_max_size {
         return Err(refuse("the group size exceeds the consumer group maximum size"));
     }
+    // The records share one batch. Each member has three, with both ids in their keys, and its metadata is
+    // stored both whole and decoded.
+    let key_bytes: usize = snapshot.members.iter().map(|it| 3 * (classic.id().len() + it.id.len())).sum();
+    if key_bytes + 2 * classic.size_bytes() > env.config.max_batch_bytes {
+        return Err(refuse("its records would not fit in a segment of the offsets topic"));
+    }
     let epoch = snapshot.generation;
     let malformed = |_| refuse("the embedded consumer protocol is malformed");
     // What is still free goes to the first member that claims it, so no partition gets two owners.

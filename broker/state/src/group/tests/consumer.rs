@@ -175,3 +175,15 @@ fn only_an_empty_group_changes_protocol_if_the_policy_says_so() {
     rig.pass(SESSION_MS);
     rig.classic_pair(Default::default());
 }
+
+#[test]
+fn an_upgrade_that_no_batch_could_hold_is_refused() {
+    let mut rig = Rig::with(|config| config.max_batch_bytes = 10_000);
+    let group = kafka_protocol::messages::GroupId(text(&"g".repeat(3000)));
+    for _ in 0..2 {
+        rig.join(&Seat::default().join(&[0], NOTHING).with_group_id(group.clone()));
+    }
+    let refused = rig.beat(&Seat::named("a").subscribe(&[0], NOTHING).with_group_id(group.clone()));
+    assert!(refused.error_message.unwrap().contains("would not fit"));
+    assert_eq!(rig.coordinator.describe_classic(6, &group).members.len(), 2);
+}

@@ -82,3 +82,15 @@ fn a_pattern_is_validated() {
     assert_eq!(terminal.ok("groups --validate-regex a.*"), "The regular expression `a.*` is valid.\n");
     terminal.run("groups --validate-regex a)(").fails(1, "not a regular expression");
 }
+
+#[test]
+fn offsets_outlast_growing_and_deleting_topics() {
+    let terminal = two_groups();
+    terminal.run("topics --alter --topic __consumer_offsets --partitions 7").fails(1, "cannot grow");
+    assert_eq!(terminal.json("topics --alter --topic .* --partitions 2"), json!({ "altered": ["t"] }));
+    terminal.create("_scratch", 1);
+    assert_eq!(terminal.json("topics --delete --topic _.*"), json!({ "deleted": ["_scratch"] }));
+    for group in ["a", "b"] {
+        assert_eq!(terminal.group_column(group, "current_offset"), json!([1]));
+    }
+}

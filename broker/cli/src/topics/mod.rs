@@ -116,6 +116,9 @@ fn select(args: &Args, cluster: &mut Cluster) -> Result<Vec<Arc<Topic>>> {
     let is_named = |topic: &Arc<Topic>| args.topic.as_deref() == Some(&topic.name);
     if (args.alter || args.delete) && topics.iter().any(is_named) {
         topics.retain(is_named);
+    } else if args.alter || args.delete {
+        // Nor must `.*` take every group's offsets.
+        topics.retain(|topic| !topic.is_internal);
     }
     if topics.is_empty() && !args.list && !args.if_exists {
         let cure = "`millrace topics --list` shows the topics";

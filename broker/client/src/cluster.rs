@@ -10,6 +10,7 @@ use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use kafka_protocol::messages::{BrokerId, ListOffsetsRequest, MetadataResponse};
 use millrace_wire::ErrorCode;
 
+use crate::witnesses::Witnesses;
 use crate::{Broker, ClientError, Connection, Topic, metadata, parse_addresses, topic_name};
 
 /// Special timestamps of [`Cluster::list_offsets`].
@@ -32,6 +33,8 @@ pub struct Cluster {
     timeout: Duration,
     /// By address, so that a bootstrap connection also serves the broker behind it.
     connections: BTreeMap<String, Connection>,
+    /// Without addresses for as long as only one broker is known.
+    witnesses: Witnesses,
     brokers: Vec<Broker>,
     controller_id: i32,
     topics: BTreeMap<Arc<str>, Arc<Topic>>,
@@ -45,20 +48,35 @@ impl Cluster {
             client_id: client_id.to_owned(),
             timeout,
             connections: BTreeMap::new(),
+            witnesses: Witnesses { client_id: client_id.into(), ..Witnesses::default() },
             brokers: Vec::new(),
             controller_id: -1,
             topics: BTreeMap::new(),
         };
+        cluster.update_witnesses();
         cluster.any()?;
         Ok(cluster)
+    }
+
+    fn addresses(&self) -> Vec<String> {
+        let known = self.brokers.iter().map(Broker::address).filter(|it| !self.bootstrap.contains(it));
+        self.bootstrap.iter().cloned().chain(known).collect()
+    }
+
+    fn update_witnesses(&mut self) {
+        if self.bootstrap.len().max(self.brokers.len()) > 1 {
+            self.witnesses.addresses = self.addresses().into();
+            self.connections
+                .values_mut()
+                .for_each(|connection| connection.witnesses = self.witnesses.clone());
+        }
     }
 
     /// A connection to whichever broker answers.
     pub fn any(&mut self) -> Result<&mut Connection, ClientError> {
         self.connections.retain(|_, connection| !connection.is_broken());
         if self.connections.is_empty() {
-            let known = self.brokers.iter().map(Broker::address);
-            let addresses: Vec<_> = self.bootstrap.iter().cloned().chain(known).collect();
+            let addresses = self.addresses();
             let mut failures = Vec::new();
             if !addresses.iter().any(|address| self.at(address).map_err(|error| failures.push(error)).is_ok())
             {
@@ -71,7 +89,8 @@ impl Cluster {
     /// A connection to `HOST:PORT`, such as the coordinator that FindCoordinator named.
     pub fn at(&mut self, address: &str) -> Result<&mut Connection, ClientError> {
         if self.connections.get(address).is_none_or(Connection::is_broken) {
-            let connection = Connection::open(address, &self.client_id, self.timeout)?;
+            let connection =
+                Connection::open_among(self.witnesses.clone(), address, &self.client_id, self.timeout)?;
             self.connections.insert(address.to_owned(), connection);
         }
         Ok(self.connections.get_mut(address).expect("it was there or just inserted"))
@@ -111,6 +130,7 @@ impl Cluster {
         let response = self.any()?.request(&request, metadata::VERSIONS)?;
         self.brokers = response.brokers.iter().map(Broker::from_response).collect();
         self.brokers.sort_by_key(|broker| broker.id);
+        self.update_witnesses();
         self.controller_id = response.controller_id.0;
         match topics {
             Some(names) => names.iter().for_each(|name| drop(self.topics.remove(*name))),

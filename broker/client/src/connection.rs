@@ -10,6 +10,7 @@ use kafka_protocol::protocol::{Request, StrBytes};
 
 use crate::ClientError;
 use crate::protocol::{self, API_VERSIONS_VERSION, Versions};
+use crate::witnesses::Witnesses;
 
 pub struct Connection {
     stream: TcpStream,
@@ -19,15 +20,26 @@ pub struct Connection {
     versions: Versions,
     correlation_id: i32,
     broken: bool,
+    pub(crate) witnesses: Witnesses,
 }
 
 impl Connection {
     /// Connects and negotiates versions. `timeout` bounds each wait, now and in later calls.
     pub fn open(address: &str, client_id: &str, timeout: Duration) -> Result<Self, ClientError> {
+        Self::open_among(Witnesses::default(), address, client_id, timeout)
+    }
+
+    pub(crate) fn open_among(
+        witnesses: Witnesses,
+        address: &str,
+        client_id: &str,
+        timeout: Duration,
+    ) -> Result<Self, ClientError> {
         let timeout = timeout.max(Duration::from_millis(1));
         let mut attempt = Err(io::ErrorKind::NotFound.into());
         for socket_address in protocol::resolve(address)? {
-            attempt = TcpStream::connect_timeout(&socket_address, timeout);
+            attempt =
+                witnesses.wait(address, timeout, |wait| TcpStream::connect_timeout(&socket_address, wait));
             if attempt.is_ok() {
                 break;
             }
@@ -42,6 +54,7 @@ impl Connection {
             versions: Versions::default(),
             correlation_id: 0,
             broken: false,
+            witnesses,
         };
         connection.set_timeout(timeout)?;
         let frame = connection.exchange(&Versions::request(), API_VERSIONS_VERSION)?;
@@ -100,6 +113,7 @@ impl Connection {
         let mut start = [0; 8];
         self.stream
             .write_all(&frame)
+            .and_then(|()| self.await_answer())
             .and_then(|()| self.stream.read_exact(&mut start))
             .map_err(|cause| self.explain(&cause))?;
         let mut frame = vec![0; protocol::response_length(start, self.correlation_id, &self.address)?];
@@ -107,6 +121,14 @@ impl Connection {
         self.stream.read_exact(&mut frame[4..]).map_err(|cause| self.explain(&cause))?;
         self.broken = false;
         Ok(frame.into())
+    }
+
+    fn await_answer(&self) -> io::Result<()> {
+        self.witnesses.wait(&self.address, self.timeout, |wait| {
+            self.stream.set_read_timeout(Some(wait))?;
+            self.stream.peek(&mut [0])
+        })?;
+        self.stream.set_read_timeout(Some(self.timeout))
     }
 
     fn explain(&self, cause: &io::Error) -> ClientError {

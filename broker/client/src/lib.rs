@@ -14,6 +14,7 @@ mod network;
 mod producer;
 mod protocol;
 mod settings;
+mod witnesses;
 
 pub use cluster::{Cluster, EARLIEST, LATEST, ListedOffset, MAX_TIMESTAMP};
 pub use connection::Connection;

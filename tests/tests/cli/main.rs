@@ -5,6 +5,7 @@ mod cluster;
 mod configs;
 mod consume;
 mod dump_log;
+mod failover;
 mod groups;
 mod members;
 mod offsets;

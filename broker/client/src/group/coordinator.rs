@@ -49,6 +49,8 @@ impl Coordinator {
         if let Some(broker) = &self.broker {
             return Ok(broker.clone());
         }
+        // These are whom to ask when the coordinator fails, which may be the only bootstrap broker too.
+        cluster.brokers()?;
         let request = FindCoordinatorRequest::default().with_key(text(&self.group));
         let found = cluster.any()?.request(&request, 1..=3)?;
         ClientError::check(found.error_code, || {

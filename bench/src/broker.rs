@@ -140,7 +140,8 @@ impl Drop for Broker {
     }
 }
 
-fn free_addresses() -> anyhow::Result<[String; 2]> {
-    let [first, second] = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?];
-    Ok([first.local_addr()?.to_string(), second.local_addr()?.to_string()])
+pub fn free_addresses<const N: usize>() -> anyhow::Result<[String; N]> {
+    let bound: Vec<_> = (0..N).map(|_| TcpListener::bind("127.0.0.1:0")).collect::<Result<_, _>>()?;
+    let addresses: Vec<_> = bound.iter().map(TcpListener::local_addr).collect::<Result<_, _>>()?;
+    Ok(std::array::from_fn(|index| addresses[index].to_string()))
 }

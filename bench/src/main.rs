@@ -7,6 +7,7 @@ mod produce;
 mod report;
 mod rig;
 mod start;
+mod trio;
 mod workload;
 
 use std::fs;
@@ -86,6 +87,8 @@ fn run(options: &Options) -> anyhow::Result<()> {
         let runs = match &workload.kind {
             Kind::Produce(load) => produce::run(&rig, workload, load),
             Kind::Start => start::run(&rig, workload),
+            Kind::Failover(crash) => trio::fail_over(&rig, workload, crash),
+            Kind::IdleCluster { loadgen_flags } => trio::idle(&rig, workload, loadgen_flags),
         };
         results.push((workload, runs.with_context(|| format!("workload {}", workload.name))?));
     }

@@ -26,7 +26,12 @@ pub const PER_MACHINE_CPU: Measure = more("records_per_machine_cpu_s", "records 
 pub const PEAK_MEMORY: Measure = less("peak_resident_mib", "peak resident MiB");
 pub const FIRST_PRODUCE: Measure = less("first_produce_ms", "ms to first produce");
 pub const IDLE_MEMORY: Measure = less("idle_resident_mib", "idle resident MiB");
+pub const LONGEST_WAIT: Measure = less("longest_wait_ms", "ms that the slowest record waited");
+pub const FALSE_FAILOVERS: Measure = less("false_failovers", "partitions upset before the kill");
+pub const IDLE_CPU: Measure = less("idle_cpu_ms_per_s", "CPU ms per second");
 
+pub const OF_FAILOVER: &[Measure] = &[LONGEST_WAIT, FALSE_FAILOVERS, RATE];
+pub const OF_IDLE_CLUSTER: &[Measure] = &[IDLE_CPU, IDLE_MEMORY];
 pub const OF_PRODUCE: &[Measure] = &[RATE, PER_BROKER_CPU, PER_MACHINE_CPU, PEAK_MEMORY];
 pub const OF_START: &[Measure] = &[FIRST_PRODUCE, IDLE_MEMORY];
 

@@ -23,6 +23,7 @@ pub fn markdown(systems: &[System], results: &Results) -> String {
             let mut cells = vec![workload.title.clone(), measure.label.to_owned()];
             cells.extend(systems.iter().map(|&system| cell(runs, system, measure)));
             cells.extend(ratio(runs, measure));
+            cells.resize(header.len(), String::new());
             text += &format!("| {} |\n", cells.join(" | "));
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use millrace_wire::properties;
@@ -24,6 +25,15 @@ pub struct Workload {
 pub enum Kind {
     Produce(Load),
     Start,
+    Failover(Crash),
+    IdleCluster { loadgen_flags: Vec<String> },
+}
+
+pub struct Crash {
+    pub records: u64,
+    pub after: Duration,
+    pub spinners_per_cpu: usize,
+    pub loadgen_flags: Vec<String>,
 }
 
 pub struct Load {
@@ -56,17 +66,33 @@ impl Workload {
         let pairs = properties::parse(text)?.into_iter();
         let mut keys: BTreeMap<_, _> = pairs.map(|pair| (pair.key, pair.value.trim().to_owned())).collect();
         let mut take = |key: &str| keys.remove(key).with_context(|| format!("{key} is missing"));
+        let words = |text: String| text.split_whitespace().map(str::to_owned).collect();
         let (kind, measures) = match take("kind")?.as_str() {
             "produce" => {
                 let load = Load {
                     records: take("records")?.parse().context("records")?,
                     warmup_runs: take("warmup.runs")?.parse().context("warmup.runs")?,
-                    loadgen_flags: take("loadgen")?.split_whitespace().map(str::to_owned).collect(),
+                    loadgen_flags: words(take("loadgen")?),
                 };
                 (Kind::Produce(load), measure::OF_PRODUCE)
             }
             "start" => (Kind::Start, measure::OF_START),
-            other => bail!("kind must be produce or start, not {other:?}"),
+            "failover" => {
+                let crash = Crash {
+                    records: take("records")?.parse().context("records")?,
+                    after: Duration::from_millis(take("kill.after.ms")?.parse().context("kill.after.ms")?),
+                    spinners_per_cpu: take("spinners.per.cpu")?
+                        .parse::<u8>()
+                        .context("spinners.per.cpu")?
+                        .into(),
+                    loadgen_flags: words(take("loadgen")?),
+                };
+                (Kind::Failover(crash), measure::OF_FAILOVER)
+            }
+            "idle-cluster" => {
+                (Kind::IdleCluster { loadgen_flags: words(take("loadgen")?) }, measure::OF_IDLE_CLUSTER)
+            }
+            other => bail!("kind must be produce, start, failover or idle-cluster, not {other:?}"),
         };
         let find = |key: &str| {
             let found = measures.iter().find(|measure| measure.key == key.trim());

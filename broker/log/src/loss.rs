@@ -32,8 +32,8 @@ impl<D: Disk> Log<D> {
         Self::open(store, dir, topic, config, now_ms).await
     }
 
-    /// Whether the log was emptied, or salvaged without its checkpoint, so that it may lack synced
-    /// batches. This stays true across restarts, until [`Log::forget_loss`].
+    /// Whether the log was emptied, salvaged or found without its oldest segments, so that it may lack
+    /// synced batches. This stays true across restarts, until [`Log::forget_loss`].
     pub fn has_lost_data(&self) -> bool {
         self.state.borrow().has_lost_data
     }

@@ -140,7 +140,11 @@ impl<D: Disk> Log<D> {
             self.sync_folder().await?;
         }
         self.finish_compaction(&checkpoint, &mut listing).await?;
+        let listed_segments = checkpoint.segments.len();
         self.check_listed(&mut checkpoint, &listing)?;
+        if checkpoint.segments.len() < listed_segments {
+            self.note_loss().await?;
+        }
 
         let last = *checkpoint.segments.last().expect("a checkpoint lists a segment");
         let mut last_entry = None;

@@ -84,6 +84,8 @@ pub struct ReplicaLog<D: Disk> {
     changing: Mutex<()>,
     /// A former leader's last writes have yet to end, and with them its log.
     is_settling: Cell<bool>,
+    /// The log has lost data, and may have holes that its end does not show.
+    is_suspect: Cell<bool>,
     /// Rises whenever offsets that were given out may go to other batches.
     run: Cell<u32>,
     /// The tickets of the run before hold up to this offset.
@@ -95,6 +97,7 @@ impl<D: Disk> ReplicaLog<D> {
         let replica = RefCell::new(Replica::new(config));
         Self {
             id,
+            is_suspect: Cell::new(log.has_lost_data()),
             log,
             replica,
             changing: Mutex::new(()),
@@ -137,6 +140,10 @@ impl<D: Disk> ReplicaLog<D> {
     /// Takes the role that an image gives. Images must come in order.
     pub async fn apply(&self, partition: &PartitionImage, image: &Image, now: Time) {
         let _changing = self.changing.lock().await;
+        if partition.leader == self.replica.borrow().node() {
+            // Nobody holds anything better.
+            self.clear_suspicion().await;
+        }
         let led = self.leads();
         self.replica.borrow_mut().apply(partition, image, self.log.end_offset(), now.steady_ms);
         if self.leads() {
@@ -148,6 +155,15 @@ impl<D: Disk> ReplicaLog<D> {
             // Whoever waits for these batches is told that this replica no longer leads.
             let _ = Box::pin(self.log.commit(now.wall_ms)).await;
             self.is_settling.set(false);
+        }
+    }
+
+    async fn clear_suspicion(&self) {
+        // A marker that stays only makes the next start copy the log once more.
+        if self.is_suspect.replace(false)
+            && let Err(error) = Box::pin(self.log.forget_loss()).await
+        {
+            tracing::warn!("{error}");
         }
     }
 
@@ -269,7 +285,8 @@ impl<D: Disk> ReplicaLog<D> {
         Some(Asked {
             index: self.id.partition,
             current_leader_epoch: self.leader_epoch(),
-            fetch_offset: self.log.end_offset(),
+            // No log holds -1, so the leader answers with its start.
+            fetch_offset: if self.is_suspect.get() { -1 } else { self.log.end_offset() },
             last_fetched_epoch: self.log.last_epoch().unwrap_or(-1),
             log_start_offset: self.log.start_offset(),
             max_bytes,
@@ -296,9 +313,10 @@ impl<D: Disk> ReplicaLog<D> {
         let (log, rules) = (&self.log, self.replica.borrow().rules());
         match (answer.error, answer.diverging_epoch) {
             (Some(ErrorCode::OffsetOutOfRange), _) if answer.log_start_offset >= 0 => {
-                let (from, to) = (asked.fetch_offset, answer.log_start_offset);
-                tracing::info!("the leader of {:?} lacks offset {from}: copying anew from {to}", log.dir());
-                Box::pin(log.restart_at(to)).await?;
+                let start_offset = answer.log_start_offset;
+                tracing::info!("copying {:?} anew, from its leader's start at {start_offset}", log.dir());
+                Box::pin(log.restart_at(start_offset)).await?;
+                self.clear_suspicion().await;
             }
             (Some(code), _) => return Err(FollowError::Refused(code)),
             (None, Some((epoch, end_offset))) => {
@@ -341,7 +359,8 @@ impl<D: Disk> ReplicaLog<D> {
         (self.replica.borrow().is_leaderless() && self.is_steady()).then(|| LogReport {
             partition: self.id,
             leader_epoch: self.leader_epoch(),
-            last_epoch: self.log.last_epoch().unwrap_or(-1),
+            // With an epoch, a log with holes could beat a whole one.
+            last_epoch: self.log.last_epoch().filter(|_| !self.is_suspect.get()).unwrap_or(-1),
             end_offset: self.log.end_offset(),
         })
     }

@@ -211,3 +211,15 @@ fn the_simulated_disk_replays_a_seed_and_loses_pages_and_names() {
     assert!(seconds.flat_map(|(bytes, _)| bytes).all(|bytes| bytes.starts_with(&intact[..BATCH_BYTES])));
     assert!(outcomes.iter().any(|files| files.len() < outcomes.iter().map(Vec::len).max().unwrap()));
 }
+
+#[test]
+fn without_its_oldest_segment_a_log_starts_later_and_admits_a_loss() {
+    let (disk, _) = written(0, 10, 0);
+    disk.set_file(path(FIRST), None);
+    for _ in 0..2 {
+        let log = open(&disk, &small());
+        assert_eq!((log.start_offset(), log.has_lost_data()), (4, true));
+        run(log.sync()).unwrap();
+        disk.lose_power();
+    }
+}

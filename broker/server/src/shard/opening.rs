@@ -34,14 +34,12 @@ impl Shard {
         });
         let position = self.report_lost(lost.map(|(_, (id, ..))| *id).collect()).await;
         for (log, (id, topic, _)) in opened {
-            let partition = async {
-                let log = log?;
+            let partition = log.map(|log| {
                 let first_position = if log.has_lost_data() { position } else { 0 };
-                log.forget_loss().await?;
-                Ok::<_, LogError>(Partition::new(id, topic, log, self.replication.clone(), first_position))
-            };
+                Partition::new(id, topic, log, self.replication.clone(), first_position)
+            });
             let offline = |error: &_| error!("{}-{} is offline: {error}", topic.image.name, id.partition);
-            let partition = partition.await.inspect_err(offline).ok();
+            let partition = partition.inspect_err(offline).ok();
             self.partitions.borrow_mut().insert(id, partition);
         }
     }

@@ -44,11 +44,8 @@ impl Change<'_> {
 
     /// The replica may have lost everything.
     pub fn lose(&mut self, broker: NodeId) {
-        if !self.state.replicas.contains(&broker) {
+        if !self.state.replicas.contains(&broker) || !self.rules.holds(Rule::ForgetLostReplicas) {
             return;
-        }
-        if !self.rules.holds(Rule::ForgetLostReplicas) {
-            return self.distrust(broker);
         }
         self.dismiss(broker);
         // What it has fetched or reported so far no longer counts.

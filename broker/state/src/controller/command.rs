@@ -115,7 +115,7 @@ pub struct LogReport {
     pub partition: TopicPartition,
     /// Of the leaderless state that this answers.
     pub leader_epoch: i32,
-    /// The epoch of the log's last batch, or -1 if it never had one.
+    /// The epoch of the log's last batch, or -1 if it has none since it was emptied, or may have holes.
     pub last_epoch: i32,
     pub end_offset: i64,
 }

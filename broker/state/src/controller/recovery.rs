@@ -97,13 +97,17 @@ impl Draft<'_> {
         }
         let mut missing: Vec<_> = silent.filter(|replica| state.is_keeper(*replica)).collect();
         if missing.is_empty() || !rules.holds(Rule::AwaitLastEligible) {
-            let best_keeper = self.best(answers.iter().filter(|answer| state.is_keeper(answer.broker)));
+            // A log that began afresh at its leader's start has no epoch, but its offsets must not be reused.
+            let afresh = answers.iter().filter(|it| it.last_epoch < 0 && state.is_keeper(it.broker));
+            let least_offset = afresh.map(|answer| answer.end_offset).max().unwrap_or(0);
+            let answers = answers.iter().filter(|answer| answer.end_offset >= least_offset);
+            let best_keeper = self.best(answers.clone().filter(|answer| state.is_keeper(answer.broker)));
             let may_win = |answer: &&Answer| {
                 let is_safe = best_keeper.is_none_or(|keeper| answer.cannot_be_abandoned(keeper, state))
                     || !rules.holds(Rule::RefuseAbandonedBranch);
                 state.is_keeper(answer.broker) || is_safe && self.image.is_active(answer.broker)
             };
-            match self.best(answers.iter().filter(may_win)).map(|answer| answer.broker) {
+            match self.best(answers.filter(may_win)).map(|answer| answer.broker) {
                 Some(best) if self.image.is_active(best) => return Verdict::Winner(best),
                 // It has answered, so it is most likely about to serve.
                 Some(best) if self.controller.sessions.current(best).is_some() => return Verdict::Wait,
@@ -159,7 +163,8 @@ impl Answer {
     /// which the next leader committed older ones at the same offsets without writing any of its own.
     fn cannot_be_abandoned(&self, keeper: &Self, state: &PartitionImage) -> bool {
         let is_of_the_last_leader = self.last_epoch == state.leader_epoch - 1;
-        self.last_epoch == keeper.last_epoch || is_of_the_last_leader || keeper.end_offset == 0
+        let is_of_the_same_leader = self.last_epoch >= 0 && self.last_epoch == keeper.last_epoch;
+        is_of_the_same_leader || is_of_the_last_leader || keeper.end_offset == 0
     }
 }
 

@@ -48,6 +48,10 @@ impl Replica {
         }
     }
 
+    pub fn node(&self) -> NodeId {
+        self.config.node
+    }
+
     pub fn rules(&self) -> Rules {
         self.config.rules
     }

@@ -81,6 +81,8 @@ fn an_outsider_wins_only_if_its_log_cannot_be_an_abandoned_branch() {
         ((2, 9), (0, 5), 2),
         ((1, 9), (-1, 0), 2),
         ((0, 9), (2, 5), 3),
+        ((2, 4), (-1, 5), 3),
+        ((-1, 9), (-1, 5), 3),
     ] {
         let mut cluster = Cluster::with_partition(3, &[1, 2, 3], 1);
         cluster.silence(&[1, 2]);

@@ -1,0 +1,314 @@
+//! A broker's life, step for step as the server's: register, recover, serve, hand over and stop.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use millrace_log::sim::{Faults, SimDisk};
+use millrace_log::{Log, LogConfig, LogError, Store, StoreLimits, read_topic_id};
+use millrace_server::replica_log::{ReplicaLog, Time};
+use millrace_state::controller::{Command, Registration, Standing, Wants};
+use millrace_state::metadata::{BrokerDefaults, Directory, FEATURE_LEVEL, Image, NodeId};
+use millrace_state::replica::ReplicaConfig;
+use millrace_wire::Id128;
+
+use crate::executor::{Process, Signal};
+use crate::network::QUORUM;
+use crate::world::{PARTITION, World, trace};
+
+pub const FOLDER: &str = "t-0";
+const HEARTBEAT_MS: u64 = 500;
+const RETRY_MS: u64 = 200;
+const RESEND_MS: u64 = 1_000;
+const SHUTDOWN_PATIENCE_MS: u64 = 5_000;
+
+pub type Replica = Rc<ReplicaLog<SimDisk>>;
+
+/// What outlives a broker's process.
+pub struct Machine {
+    pub id: NodeId,
+    pub disk: RefCell<SimDisk>,
+    pub directory: Cell<Id128>,
+    pub clean_epoch: Cell<Option<i64>>,
+    /// Set from a loss of data until the replica is made good.
+    pub damaged_at_ms: Cell<Option<u64>>,
+    pub running: RefCell<Option<Rc<Broker>>>,
+    /// When it starts again, if it is down.
+    pub starts_ms: Cell<u64>,
+}
+
+impl Machine {
+    pub fn broker(&self) -> Option<Rc<Broker>> {
+        self.running.borrow().clone()
+    }
+}
+
+pub struct Broker {
+    pub world: Rc<World>,
+    pub id: NodeId,
+    pub process: Rc<Process>,
+    pub started_ms: u64,
+    pub epoch: Cell<i64>,
+    pub wants: Cell<Wants>,
+    pub image: RefCell<Rc<Image>>,
+    pub changed: Signal,
+    /// The replica as it was at the last notification of `changed`.
+    pub noticed: Cell<(i64, i64, u64, bool)>,
+    replica: RefCell<Option<Replica>>,
+    store: Rc<Store<SimDisk>>,
+}
+
+impl World {
+    pub fn start(self: &Rc<Self>, machine: &Machine) {
+        trace!(self, "broker {} starts", machine.id);
+        let disk = machine.disk.borrow().clone();
+        disk.kill();
+        disk.set_faults(self.disk_faults());
+        let limits = StoreLimits { open_files: 8, tail_cache_bytes: self.plan.tail_cache_bytes };
+        let broker = Rc::new(Broker {
+            world: self.clone(),
+            id: machine.id,
+            process: Process::new(machine.id),
+            started_ms: self.now_ms(),
+            epoch: Cell::new(-1),
+            wants: Cell::new(Wants::Fenced),
+            image: RefCell::default(),
+            changed: Signal::default(),
+            noticed: Cell::default(),
+            replica: RefCell::default(),
+            store: Store::new(disk, limits),
+        });
+        broker.process.disk_step_ms.set(self.between(0, 3));
+        machine.running.replace(Some(broker.clone()));
+        broker.spawn(Broker::live);
+    }
+
+    pub fn disk_faults(&self) -> Faults {
+        Faults {
+            max_delay_polls: self.plan.disk_delay_polls,
+            short_writes_per_mille: 20,
+            ..Faults::default()
+        }
+    }
+
+    /// As `kill -9`.
+    pub fn end(&self, machine: &Machine) {
+        if let Some(broker) = machine.running.take() {
+            trace!(self, "broker {} ends", machine.id);
+            self.executor.kill(&broker.process);
+        }
+    }
+}
+
+impl Broker {
+    pub fn replica(&self) -> Option<Replica> {
+        self.replica.borrow().clone()
+    }
+
+    pub fn time(&self) -> Time {
+        let now_ms = self.world.now_ms() as i64;
+        Time { wall_ms: now_ms, steady_ms: now_ms }
+    }
+
+    pub fn spawn<F: Future<Output = ()> + 'static>(self: &Rc<Self>, task: impl FnOnce(Rc<Self>) -> F) {
+        self.world.executor.spawn(&self.process, 0, task(self.clone()));
+    }
+
+    fn machine(&self) -> &Machine {
+        self.world.machine(self.id)
+    }
+
+    async fn live(self: Rc<Self>) {
+        let registered_at = self.register().await;
+        self.spawn(Self::beat);
+        let mut image = self.next_image(registered_at).await;
+        self.machine().clean_epoch.set(None);
+        self.apply(image.clone()).await;
+        self.wants.set(Wants::Serving);
+        self.spawn(Self::fetch_from_leader);
+        self.spawn(Self::inform_controller);
+        self.spawn(Self::keep_up);
+        loop {
+            image = self.next_image(image.position + 1).await;
+            self.apply(image.clone()).await;
+        }
+    }
+
+    async fn register(&self) -> u64 {
+        let registration = Registration {
+            cluster_id: Id128([1; 16]),
+            id: self.id,
+            incarnation: self.world.fresh_id(),
+            endpoints: Vec::new(),
+            rack: None,
+            directories: vec![Directory { id: self.machine().directory.get(), path: "/".into() }],
+            clean_epoch: self.machine().clean_epoch.get(),
+            started_at_ms: self.started_ms,
+            max_feature_level: FEATURE_LEVEL,
+            defaults: BrokerDefaults::default(),
+        };
+        loop {
+            let answer = self.world.submit(self.id, Command::RegisterBroker(registration.clone())).await;
+            if let Some((Ok(epoch), position)) = answer.map(|(it, at)| (it.into_broker_epoch(), at)) {
+                self.epoch.set(epoch);
+                return position;
+            }
+            self.world.executor.sleep(RETRY_MS).await;
+        }
+    }
+
+    /// An image at `position` or later. It may skip some, and need not be the latest.
+    async fn next_image(&self, position: u64) -> Rc<Image> {
+        let (world, quorum) = (&self.world, &self.world.quorum);
+        loop {
+            let newest = || Some(quorum.latest().position).filter(|latest| *latest >= position);
+            let Some(latest) = world.executor.watch(&quorum.committed, 60_000, newest).await else {
+                continue;
+            };
+            let delay_ms = world.transit_ms(QUORUM, self.id);
+            world.executor.sleep(delay_ms.unwrap_or(RETRY_MS)).await;
+            if delay_ms.is_some() {
+                return quorum.image_at(world.between(position, latest));
+            }
+        }
+    }
+
+    async fn apply(&self, image: Rc<Image>) {
+        if let Some(partition) = image.partition(PARTITION) {
+            let is_replica = partition.replicas.contains(&self.id);
+            if let Some(replica) = self.replica() {
+                replica.apply(partition, &image, self.time()).await;
+                if !is_replica {
+                    self.replica.take();
+                    if replica.log().destroy().await.is_err() {
+                        return self.exit().await;
+                    }
+                }
+            } else if is_replica {
+                let Ok(log) = self.open_log().await else { return self.exit().await };
+                let (lag_time_max_ms, rules) = (self.world.plan.lag_time_max_ms, self.world.rules);
+                let replica =
+                    ReplicaLog::new(PARTITION, log, ReplicaConfig { node: self.id, lag_time_max_ms, rules });
+                replica.apply(partition, &image, self.time()).await;
+                self.replica.replace(Some(Rc::new(replica)));
+            }
+        }
+        self.image.replace(image);
+    }
+
+    /// The controller hears of a loss before anything on the disk could hide it.
+    async fn open_log(&self) -> Result<Log<SimDisk>, LogError> {
+        let plan = &self.world.plan;
+        let config = LogConfig {
+            segment_bytes: plan.segment_bytes,
+            index_interval_bytes: 300,
+            flush_messages: if plan.flushes { 1 } else { i64::MAX as u64 },
+            ..LogConfig::default()
+        };
+        let (store, dir, now_ms) = (&self.store, format!("/{FOLDER}"), self.time().wall_ms);
+        let at_start = self.wants.get() == Wants::Fenced;
+        if at_start && !matches!(read_topic_id(store.disk(), dir.as_ref()).await, Ok(Some(_))) {
+            self.report_loss(at_start).await;
+        }
+        let log = match Log::open(store.clone(), dir.clone().into(), PARTITION.topic, config.clone(), now_ms)
+            .await
+        {
+            Err(error) if error.is_damage() => {
+                trace!(self.world, "broker {}: {error}", self.id);
+                self.world
+                    .require(self.world.has_damaged.get(), || format!("a crash alone caused this: {error}"));
+                Log::open_emptied(store.clone(), dir.into(), PARTITION.topic, config, now_ms).await?
+            }
+            opened => opened?,
+        };
+        if log.has_lost_data() {
+            self.report_loss(at_start).await;
+        }
+        Ok(log)
+    }
+
+    async fn report_loss(&self, at_start: bool) {
+        let (broker, broker_epoch) = (self.id, self.epoch.get());
+        let command = Command::ReplicasLost { broker, broker_epoch, partitions: vec![PARTITION], at_start };
+        trace!(self.world, "broker {broker} reports its replica lost");
+        while self.world.submit(broker, command.clone()).await.is_none_or(|(it, _)| it.into_done().is_err()) {
+            self.world.executor.sleep(RETRY_MS).await;
+        }
+    }
+
+    async fn beat(self: Rc<Self>) {
+        loop {
+            self.spawn(async |this| _ = this.heartbeat().await);
+            self.world.executor.sleep(HEARTBEAT_MS).await;
+        }
+    }
+
+    async fn heartbeat(&self) -> Option<Standing> {
+        let (broker, broker_epoch, wants) = (self.id, self.epoch.get(), self.wants.get());
+        let applied_position = self.image.borrow().position;
+        let command = Command::Heartbeat { broker, broker_epoch, applied_position, wants };
+        let standing = self.world.submit(broker, command).await?.0.into_standing();
+        if standing.is_err() {
+            self.exit().await;
+        }
+        standing.ok()
+    }
+
+    async fn inform_controller(self: Rc<Self>) {
+        let (broker, broker_epoch) = (self.id, self.epoch.get());
+        let news = || self.replica().map(|it| (it.isr_change(), it.log_report())).unwrap_or_default();
+        loop {
+            let told = news();
+            let command = match told.clone() {
+                (Some(change), _) => Some(Command::AlterIsr { broker, broker_epoch, changes: vec![change] }),
+                (_, report) => {
+                    report.map(|log| Command::ReportLogs { broker, broker_epoch, logs: vec![log] })
+                }
+            };
+            if let Some(command) = command {
+                trace!(self.world, "{command:?}");
+                self.spawn(async move |this| drop(this.world.submit(broker, command).await));
+            }
+            self.world.executor.watch(&self.changed, RESEND_MS, || (news() != told).then_some(())).await;
+        }
+    }
+
+    async fn keep_up(self: Rc<Self>) {
+        let mut has_reported = false;
+        loop {
+            self.world.executor.sleep(HEARTBEAT_MS).await;
+            let Some(replica) = self.replica() else { continue };
+            replica.tick(self.time().steady_ms);
+            if self.world.one_in(self.world.plan.sync_every_ms / HEARTBEAT_MS) {
+                self.spawn(async |this| _ = this.sync().await);
+            }
+            if replica.log().is_offline() && !std::mem::replace(&mut has_reported, true) {
+                self.report_loss(false).await;
+            }
+        }
+    }
+
+    async fn sync(&self) -> Option<()> {
+        self.replica()?.log().sync().await.ok()
+    }
+
+    /// As SIGTERM, to a broker that serves.
+    pub async fn shut_down(self: Rc<Self>) {
+        self.wants.set(Wants::Shutdown);
+        let deadline_ms = self.world.now_ms() + SHUTDOWN_PATIENCE_MS;
+        while self.heartbeat().await != Some(Standing::MayStop) && self.world.now_ms() < deadline_ms {
+            self.world.executor.sleep(RETRY_MS).await;
+        }
+        let is_closed = match self.replica() {
+            Some(replica) => replica.log().close().await.is_ok(),
+            None => true,
+        };
+        self.machine().clean_epoch.set(is_closed.then_some(self.epoch.get()));
+        self.exit().await;
+    }
+
+    /// Never returns.
+    async fn exit(&self) {
+        self.world.end(self.machine());
+        std::future::pending().await
+    }
+}

@@ -3,11 +3,11 @@
 use std::fs;
 use std::process::{Child, Command, Stdio};
 
-use kafka_protocol::messages::FindCoordinatorRequest;
+use kafka_protocol::messages::{ElectLeadersRequest, FindCoordinatorRequest};
 use millrace_tests::cluster::Cluster;
 use millrace_tests::groups::{Seat, fetch_offset};
-use millrace_tests::records::{batch, idempotent_batch};
-use millrace_tests::{Client, loadgen_path, text, wait_for, wait_until};
+use millrace_tests::records::{batch, idempotent_batch, values};
+use millrace_tests::{Client, ErrorCode, loadgen_path, text, wait_for, wait_until};
 
 use crate::replicas::*;
 
@@ -105,6 +105,42 @@ fn with_unclean_election_it_does_and_the_other_follows() {
     assert_eq!(cluster.client(2).append(&topic, 0, batch(&["c"])), 1);
     cluster.start(&[1]);
     await_values(&cluster, 1, &topic, &["a", "c"]);
+}
+
+#[test]
+fn an_operator_elects_uncleanly_and_then_the_preferred_leader() {
+    let elect = |cluster: &Cluster, election_type| {
+        let request = ElectLeadersRequest::default().with_election_type(election_type);
+        let mut response = cluster.client(2).call(&request.with_topic_partitions(None), 2);
+        let result = response.replica_election_results.remove(0).partition_result.remove(0);
+        ErrorCode::try_from_code(result.error_code)
+    };
+    let (mut cluster, topic) = stopped_in_turn(&[]);
+    cluster.start(&[2]);
+    assert_eq!(elect(&cluster, 0), Some(ErrorCode::PreferredLeaderNotAvailable));
+    assert_eq!(elect(&cluster, 1), None);
+    cluster.start(&[1]);
+    await_state(&cluster, &topic, 2, &[1, 2]);
+    assert_eq!(elect(&cluster, 0), None);
+    await_state(&cluster, &topic, 1, &[1, 2]);
+    await_values(&cluster, 1, &topic, &["a"]);
+}
+
+#[test]
+fn a_replica_that_lost_its_oldest_segment_copies_it_before_it_leads_again() {
+    let mut cluster = steady(2).set("auto.leader.rebalance.enable", false).started();
+    let topic = place(&cluster, &[1, 2], &[("segment.bytes", "1048576")]);
+    let value = "x".repeat(600_000);
+    for _ in 0..2 {
+        cluster.client(1).append(&topic, 0, batch(&[&value]));
+    }
+    cluster.stop(1);
+    fs::remove_file(&cluster.node(1).segments("t", 0)[0]).unwrap();
+    cluster.start(&[1]);
+    await_state(&cluster, &topic, 2, &[1, 2]);
+    cluster.stop(2);
+    await_state(&cluster, &topic, 1, &[1]);
+    assert_eq!(values(&cluster.client(1).read_all(&topic, 0)).len(), 2);
 }
 
 #[test]

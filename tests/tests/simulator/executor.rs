@@ -32,7 +32,7 @@ struct Task {
     future: Pin<Box<dyn Future<Output = ()>>>,
 }
 
-/// Only the simulated disk and the log's locks use it, and they wake the task that is running or waits for them.
+/// For the simulated disk and the log's locks. Timers and signals name their tasks directly.
 struct Wakeup(TaskId, Arc<Mutex<Vec<TaskId>>>);
 
 impl Wake for Wakeup {

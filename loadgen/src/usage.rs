@@ -100,3 +100,20 @@ pub fn pin(cpus: &[usize], turn: usize) -> anyhow::Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_busy_client_that_fell_short_is_the_bottleneck() {
+        let judge = |elapsed_ms, waited_ms, held_rate| {
+            let [elapsed, waited] = [elapsed_ms, waited_ms].map(Duration::from_millis);
+            Meter::start(None).stop(elapsed, waited, held_rate).is_bottleneck
+        };
+        assert!(judge(1000, 50, false));
+        assert!(!judge(1000, 50, true));
+        assert!(!judge(1000, 500, false));
+        assert!(!judge(100, 0, false));
+    }
+}

@@ -44,6 +44,7 @@ pub use disk::Disk;
 pub use error::{LogError, Refusal};
 pub use log::Log;
 pub use lookup::Found;
+pub use names::is_deleted_folder;
 pub use read::Slice;
 pub use store::{Store, StoreLimits};
 pub use topic_id::read_topic_id;

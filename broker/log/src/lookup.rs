@@ -1,8 +1,9 @@
 //! Finding records by their timestamps.
 
 use std::cmp::Reverse;
+use std::ops::ControlFlow;
 
-use millrace_wire::batch::{NO_TIMESTAMP, Records};
+use millrace_wire::batch::{NO_TIMESTAMP, visit_times};
 
 use crate::disk::Disk;
 use crate::error::LogError;
@@ -81,17 +82,22 @@ impl<D: Disk> Log<D> {
         while let Some(header) = scanner.peek().await? {
             if header.max_timestamp >= min_timestamp && header.last_offset() >= start_offset {
                 let batch = scanner.batch(&header).await?;
-                let mut records = Records::new(&batch).map_err(|error| scanner.damage(error))?;
-                while let Some(record) = records.next_record().map_err(|error| scanner.damage(error))? {
-                    let (offset, timestamp) = (record.offset, record.timestamp);
+                let is_final = |found: Found| pick == Pick::First || found.timestamp == i64::MAX;
+                let visit = |offset, timestamp| {
                     if timestamp >= min_timestamp && offset >= start_offset {
                         found = Some(Found { offset, timestamp, leader_epoch: header.leader_epoch });
-                        if pick == Pick::First || timestamp == i64::MAX {
-                            return Ok(found);
-                        }
-                        min_timestamp = timestamp + 1;
+                        min_timestamp = timestamp.saturating_add(1);
                     }
-                    self.disk().pause().await;
+                    if found.is_some_and(is_final) {
+                        ControlFlow::Break(())
+                    } else {
+                        ControlFlow::Continue(())
+                    }
+                };
+                let visited = visit_times(&batch, async || self.disk().pause().await, visit).await;
+                visited.map_err(|error| scanner.unreadable(error))?;
+                if found.is_some_and(is_final) {
+                    break;
                 }
             }
             scanner.skip(&header);

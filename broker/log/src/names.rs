@@ -1,5 +1,7 @@
 //! The names of the files in a partition's folder.
 
+use millrace_wire::TopicId;
+
 use crate::segment::MAX_OFFSET;
 
 pub const TOPIC_ID: &str = "partition.metadata";
@@ -11,6 +13,8 @@ pub const SETTING_ASIDE: &str = "setting-aside.marker";
 pub const LOST_DATA: &str = "lost-data.marker";
 
 const OFFSET_DIGITS: usize = 20;
+const MAX_NAME_BYTES: usize = 255;
+const DELETED: &str = "-delete";
 
 /// A file that belongs to the segment with some base offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,4 +51,19 @@ impl SegmentFile {
 /// Bytes that recovery took out of a segment. Nothing reads or removes them.
 pub fn set_aside(base_offset: i64, position: u64, now_ms: i64) -> String {
     format!("{base_offset:020}.{position}.{now_ms}.aside")
+}
+
+/// The name that a partition's folder has while it is being removed.
+pub fn deleted_folder(name: &str, id: TopicId) -> String {
+    let (topic, partition) = name.split_at(name.rfind('-').unwrap_or(name.len()));
+    let hex_id: String = id.0.0.iter().map(|byte| format!("{byte:02x}")).collect();
+    let suffix = format!("{partition}.{hex_id}{DELETED}");
+    let topic = &topic[..topic.floor_char_boundary(MAX_NAME_BYTES.saturating_sub(suffix.len()))];
+    format!("{topic}{suffix}")
+}
+
+/// Whether a folder is what [`Log::destroy`](crate::Log::destroy) left behind, and not someone's own.
+pub fn is_deleted_folder(name: &str) -> bool {
+    let is_id = |hex: &str| hex.len() == 32 && hex.bytes().all(|byte| byte.is_ascii_hexdigit());
+    name.strip_suffix(DELETED).and_then(|rest| rest.rsplit_once('.')).is_some_and(|(_, hex)| is_id(hex))
 }

@@ -1,10 +1,11 @@
 //! Walking through a segment batch by batch, in bounded memory.
 
 use std::cmp::Ordering;
+use std::io;
 
 use bytes::Bytes;
 use crc_fast::{CrcAlgorithm, Digest};
-use millrace_wire::batch::{self, BatchHeader, HEADER_BYTES};
+use millrace_wire::batch::{self, BatchError, BatchHeader, HEADER_BYTES};
 
 use crate::disk::Disk;
 use crate::error::LogError;
@@ -107,6 +108,16 @@ impl<'a, D: Disk> Scanner<'a, D> {
             self.log.path_of(self.segment),
             format!("at byte {}, {problem}", self.mark.position),
         )
+    }
+
+    /// An error about the next batch's records. Lacking the memory for them is no damage.
+    pub fn unreadable(&self, error: BatchError) -> LogError {
+        match error {
+            BatchError::TooLarge(_) => {
+                LogError::io("decompress", &self.log.path_of(self.segment), io::ErrorKind::OutOfMemory.into())
+            }
+            _ => self.damage(error),
+        }
     }
 
     fn bad_checksum(&self) -> LogError {

@@ -7,8 +7,6 @@ use crate::index::Mark;
 use crate::log::{Log, SegmentRef, Status};
 use crate::{files, names};
 
-const MAX_NAME_BYTES: usize = 255;
-
 impl<D: Disk> Log<D> {
     /// Whether [`Log::sync`] is due: `flush_ms` has passed, or a segment or index waits to be stored.
     pub fn needs_upkeep(&self, now_ms: i64) -> bool {
@@ -79,11 +77,7 @@ impl<D: Disk> Log<D> {
     pub async fn destroy(&self) -> Result<(), LogError> {
         self.abandon().await;
         let name = self.dir.file_name().unwrap_or_default().to_string_lossy();
-        let (topic, partition) = name.split_at(name.rfind('-').unwrap_or(name.len()));
-        let hex_id: String = self.topic.0.0.iter().map(|byte| format!("{byte:02x}")).collect();
-        let suffix = format!("{partition}.{hex_id}-delete");
-        let topic = &topic[..topic.floor_char_boundary(MAX_NAME_BYTES.saturating_sub(suffix.len()))];
-        let doomed = self.dir.with_file_name(format!("{topic}{suffix}"));
+        let doomed = self.dir.with_file_name(names::deleted_folder(&name, self.topic));
 
         let _permit = self.store.file_permit().await;
         files::rename(self.disk(), &self.dir, &doomed).await?;

@@ -71,6 +71,15 @@ impl Drop for Ticket<'_> {
     }
 }
 
+impl Permit {
+    /// Gives back what it holds over `amount`.
+    pub fn shrink_to(&mut self, amount: usize) {
+        let spare = self.amount.saturating_sub(amount);
+        self.amount -= spare;
+        drop(Self { budget: self.budget.clone(), amount: spare });
+    }
+}
+
 impl Drop for Permit {
     fn drop(&mut self) {
         self.budget.free.set(self.budget.free.get() + self.amount);

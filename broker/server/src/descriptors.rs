@@ -7,6 +7,8 @@ const RESERVED: usize = 96;
 const RESERVED_PER_SHARD: usize = 2;
 const LEAST_FILES_PER_SHARD: usize = 8;
 const LEAST_CONNECTIONS: usize = 16;
+/// A connection amid a request holds a buffer of 128 KiB. Together they get a quarter of `ulimit -v`.
+const ADDRESS_SPACE_PER_CONNECTION: u64 = 512 << 10;
 const MOST_RANGES_PER_FETCH: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +27,11 @@ impl Descriptors {
         let limit = getrlimit(Resource::Nofile);
         let raised = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).is_ok();
         let limit = if raised { limit.maximum } else { limit.current };
-        Self::share(limit.map_or(usize::MAX / 2, |limit| limit as usize), shards)
+        let mut share = Self::share(limit.map_or(usize::MAX / 2, |limit| limit as usize), shards)?;
+        if let Some(bytes) = getrlimit(Resource::As).current {
+            share.connections = share.connections.min((bytes / ADDRESS_SPACE_PER_CONNECTION) as usize);
+        }
+        Ok(share)
     }
 
     fn share(limit: usize, shards: usize) -> Result<Self, String> {

@@ -121,7 +121,7 @@ async fn accept_from(shard: &Rc<Shard>, listener: &runtime::Listener, name: Arc<
         let loads = node.doors.iter().map(|door| door.connections.load(Ordering::Relaxed));
         if loads.clone().sum::<usize>() >= limit {
             shard.complaints.warn(format_args!(
-                "refused {peer}: {limit} connections are open. Raise max.connections or the open-file limit"
+                "refused {peer}: {limit} connections are open. Raise max.connections, `ulimit -n` or `ulimit -v`"
             ));
             continue;
         }

@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use bytes::BufMut;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
-use millrace_tests::records::{batch, values};
+use millrace_tests::records::{batch, batch_of, timed, values};
 use millrace_tests::requests::{self, LATEST, PRODUCE_VERSION};
-use millrace_tests::{Broker, Client, ErrorCode, Setup, seeded_rng};
+use millrace_tests::{Broker, Client, ErrorCode, Setup, now_ms, seeded_rng};
 use millrace_wire::api::SERVED;
-use millrace_wire::batch::Compression;
+use millrace_wire::batch::{BatchBuilder, Compression};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::produce::{compressed, with_payload};
 
@@ -252,4 +253,80 @@ fn decompression_bombs_are_refused_in_bounded_memory() {
     }
     assert_eq!(bystander.offset(&topic, 0, LATEST), 0);
     assert!(broker.peak_resident_bytes() < 256 << 20);
+}
+
+#[test]
+fn batches_that_grow_under_the_topics_codec_are_stored_in_order_in_bounded_memory() {
+    const BATCHES: i64 = 150;
+    let broker = confined().start();
+    let topic = broker.client().create_topic("t", 2, &[("compression.type", "uncompressed")]);
+    let small = compressed(Compression::Lz4, &[vec![0; 1_000_000]]);
+    let attempts = [0, 1].map(|partition| {
+        let mut client = broker.client();
+        let request = requests::produce(&topic, (0..BATCHES).map(|_| (partition, small.clone())));
+        (client.send(&request, PRODUCE_VERSION), client)
+    });
+    for (sent, mut client) in attempts {
+        let answers = client.receive(sent).responses.remove(0).partition_responses;
+        assert!(answers.iter().map(|answer| answer.base_offset).eq(0..BATCHES), "{answers:?}");
+    }
+    assert!(broker.peak_resident_bytes() < 192 << 20);
+}
+
+#[test]
+fn a_refusal_names_a_bounded_number_of_records() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    let topic = client.create_topic("t", 1, &[]);
+    let from_the_future = batch_of(vec![timed(2 * now_ms()); 100]);
+    let request = requests::produce(&topic, vec![(0, from_the_future); 50]);
+    let answers = client.call(&request, PRODUCE_VERSION).responses.remove(0).partition_responses;
+    assert!(answers.iter().all(|answer| answer.error_code == ErrorCode::InvalidTimestamp.code()));
+    assert_eq!(answers.iter().map(|answer| answer.record_errors.len()).sum::<usize>(), 1000);
+}
+
+#[test]
+fn time_lookups_pass_a_huge_record_in_bounded_memory() {
+    let broker = confined().start();
+    let topic = broker.client().create_topic("t", 1, &[]);
+    let (mut builder, now_ms) = (BatchBuilder::new(Compression::Lz4), now_ms());
+    builder.push(now_ms - 1, None, Some(&vec![0; 100 << 20]), &[]);
+    builder.push(now_ms, None, None, &[]);
+    broker.client().append(&topic, 0, builder.finish(None).freeze());
+    let attempts = [(); 8].map(|()| {
+        let mut client = broker.client();
+        (client.send(&requests::list_offsets(&topic, 0, now_ms), 7), client)
+    });
+    for (sent, mut client) in attempts {
+        let answer = client.receive(sent).topics.remove(0).partitions.remove(0);
+        assert_eq!((answer.error_code, answer.offset), (0, 1));
+    }
+    assert!(broker.peak_resident_bytes() < 192 << 20);
+}
+
+#[test]
+fn connections_amid_a_request_cannot_use_up_the_address_space() {
+    const CONNECTIONS: usize = 3000;
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    let broker = confined().set("socket.listen.backlog.size", CONNECTIONS).start();
+    let mut bystander = broker.client();
+    bystander.ping();
+    let room = files.maximum.map_or(CONNECTIONS, |limit| CONNECTIONS.min(limit as usize / 2));
+    let _stalled: Vec<_> = (0..room).map(|_| send(&broker, &[0])).collect();
+    broker.wait_for_log("connections are open");
+    assert_healthy(&mut bystander);
+}
+
+#[test]
+fn requests_of_very_many_entries_are_answered_in_turn() {
+    const NAMES: u32 = 40_000;
+    let broker = confined().set("num.shards", 1).start();
+    let names: String = (0..NAMES).map(|index| format!("\0\x05{index:05}")).collect();
+    let frame = request(ApiKey::Metadata as i16, 4, &[&NAMES.to_be_bytes(), names.as_bytes(), &[0]].concat());
+    let before_bytes = broker.peak_resident_bytes();
+    for mut client in [(); 16].map(|()| send(&broker, &frame)) {
+        assert!(client.read_frame().unwrap().len() > frame.len());
+    }
+    assert!(broker.peak_resident_bytes() < before_bytes + (80 << 20));
 }

@@ -186,3 +186,14 @@ fn a_segment_that_lost_synced_records_takes_only_its_partition_offline() {
     assert_eq!(fs::read(&segment).unwrap(), shortened);
     assert_rounds(&broker, &topic, 1, 3);
 }
+
+#[test]
+fn a_start_finishes_a_deletion_and_spares_folders_with_like_names() {
+    let mut broker = Broker::start();
+    broker.stop();
+    let interrupted = format!("t-0.{}-delete", "0f".repeat(16));
+    let folders = [&interrupted, "do-not-delete", "t-0.to-delete"].map(|name| broker.data_dir().join(name));
+    folders.iter().for_each(|folder| fs::create_dir(folder).unwrap());
+    broker.restart();
+    assert_eq!(folders.map(|folder| folder.exists()), [false, true, true]);
+}

@@ -76,8 +76,8 @@ impl<D: Disk> Log<D> {
             while let Some(header) = scanner.peek().await? {
                 self.check_compactable()?;
                 let batch = scanner.batch(&header).await?;
-                let mut records = Records::new(&batch).map_err(|error| scanner.damage(error))?;
-                while let Some(record) = records.next_record().map_err(|error| scanner.damage(error))? {
+                let mut records = Records::new(&batch).map_err(|error| scanner.unreadable(error))?;
+                while let Some(record) = records.next_record().map_err(|error| scanner.unreadable(error))? {
                     let key = record.key.filter(|_| !header.has(BatchHeader::CONTROL));
                     if record.offset >= dirty_offset
                         && key.is_some_and(|key| !keys.insert(key, record.offset))

@@ -98,7 +98,7 @@ impl<D: Disk> Log<D> {
             while let Some(header) = scanner.peek().await? {
                 self.check_compactable()?;
                 let batch = scanner.batch(&header).await?;
-                let kept = filter.apply(&header, batch).await.map_err(|error| scanner.damage(error))?;
+                let kept = filter.apply(&header, batch).await.map_err(|error| scanner.unreadable(error))?;
                 if !differs && kept.as_ref().is_none_or(|kept| kept.changed) {
                     differs = true;
                     self.copy_start(segment, scanner.mark().position, output).await?;

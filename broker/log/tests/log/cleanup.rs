@@ -2,7 +2,7 @@
 
 use millrace_log::LogConfig;
 use millrace_log::sim::{Faults, SimDisk, run};
-use millrace_wire::batch::Compression;
+use millrace_wire::batch::{BatchBuilder, Compression, MAX_DECOMPRESSED_BYTES};
 
 use crate::support::*;
 
@@ -147,4 +147,15 @@ fn on_a_full_disk_compaction_gives_up_cleanly_and_retention_frees_space() {
     run(log.retain(NOW_MS)).unwrap();
     disk.lose_power();
     assert_eq!(texts(&open(&disk, &config)), ["3 a=3", "4 a=4"]);
+}
+
+#[test]
+fn a_record_too_large_to_hold_is_no_damage() {
+    let (_, log) = filled(&LogConfig { segment_bytes: 1 << 20, segment_ms: 5, ..compacted() }, &[]);
+    let mut huge = BatchBuilder::new(Compression::Lz4);
+    huge.push(10, Some(b"a"), Some(&vec![0; MAX_DECOMPRESSED_BYTES]), &[]);
+    publish(&log, huge.finish(None));
+    publish(&log, plain(&["a=2"]));
+    assert!(!run(log.compact(1000, NOW_MS)).unwrap_err().is_damage());
+    assert_eq!(run(log.offset_for_time(0)).unwrap().unwrap().offset, 0);
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use bytes::BytesMut;
-use millrace_runtime::Budget;
+use millrace_runtime::{Budget, Permit};
 
 use super::unsent::Unsent;
 use crate::node::Node;
@@ -14,6 +14,10 @@ use crate::node::Node;
 pub const SMALL_FRAME_BYTES: usize = 64 << 10;
 const MEDIUM_FRAME_BYTES: usize = 2 << 20;
 const DEFAULT_BUDGET_BYTES: usize = 32 << 20;
+const RECOMPRESSED_BYTES: usize = 16 << 20;
+const DECODED_BYTES: usize = 32 << 20;
+/// What a request of short entries and its response take as structs.
+const DECODED_PER_BYTE: usize = 64;
 
 const SCRATCH_BYTES: usize = 2 * SMALL_FRAME_BYTES;
 /// Pooled buffers come in these steps, from `SCRATCH_BYTES` up.
@@ -29,6 +33,9 @@ pub struct RequestMemory {
     medium: Rc<Budget>,
     /// A frame over its capacity takes all of it, so the largest are read one at a time.
     large: Rc<Budget>,
+    /// For batches that change codec, and so may far outgrow their frame, until they are written.
+    recompressed: Rc<Budget>,
+    decoded: Rc<Budget>,
     /// Handles to buffers whose frames may still be in use, oldest first.
     pools: RefCell<[VecDeque<BytesMut>; STEPS]>,
     pooled_bytes: Cell<usize>,
@@ -45,6 +52,8 @@ impl RequestMemory {
             small: Budget::new(bytes / 4),
             medium: Budget::new(bytes / 2),
             large: Budget::new(bytes / 4),
+            recompressed: Budget::new(RECOMPRESSED_BYTES),
+            decoded: Budget::new(DECODED_BYTES),
             pools: RefCell::default(),
             pooled_bytes: Cell::new(0),
             scratch: Cell::default(),
@@ -58,6 +67,16 @@ impl RequestMemory {
             _ if frame_bytes <= MEDIUM_FRAME_BYTES => &self.medium,
             _ => &self.large,
         }
+    }
+
+    /// Room for one recompressed batch. It takes a quarter at most, so that a high limit does not make
+    /// small batches go one by one.
+    pub async fn room_to_recompress(&self, max_bytes: usize) -> Permit {
+        self.recompressed.take(max_bytes.min(RECOMPRESSED_BYTES / 4)).await
+    }
+
+    pub(super) async fn room_to_decode(&self, frame_bytes: usize) -> Permit {
+        self.decoded.take(frame_bytes.saturating_mul(DECODED_PER_BYTE)).await
     }
 
     /// An empty buffer with room for a small frame and its length.

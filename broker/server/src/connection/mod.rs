@@ -174,6 +174,10 @@ impl Connection<'_> {
             peer: self.peer,
             listener: self.listener.clone(),
         };
+        let permit = match permit {
+            Some(permit) => Some((permit, self.shard.memory.room_to_decode(body.len()).await)),
+            None => None,
+        };
         let reply = handlers::dispatch(&call, api, correlation_id, body).await?;
         drop(permit);
         self.send(reply).await

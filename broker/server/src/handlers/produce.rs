@@ -5,9 +5,10 @@ use std::rc::Rc;
 
 use bytes::{Bytes, BytesMut};
 use futures_channel::oneshot;
+use futures_util::FutureExt;
 use millrace_runtime::{Permit, now_ms, pause};
 use millrace_state::metadata::is_internal_topic;
-use millrace_wire::batch::{self, BatchHeader, Rejection};
+use millrace_wire::batch::{self, BatchHeader, Compression, Rejection};
 use millrace_wire::produce::{self, PartitionResponse, Request, TopicResponse};
 use millrace_wire::{ErrorCode, TopicPartition};
 
@@ -16,6 +17,9 @@ use crate::connection::Closing;
 use crate::partition::CommitListener;
 use crate::replica_log::Acks;
 use crate::shard::{PlacedTopic, Shard, ShardId};
+
+/// Past this, a response names no single records: a small request could draw a huge one.
+const MAX_RECORD_ERRORS: usize = 1000;
 
 /// A partition's place in the response: the indexes of its topic and of itself.
 type Place = (u32, u32);
@@ -39,12 +43,15 @@ struct Offsets {
 }
 
 /// A request whose batches have their places in the owners' queues.
+#[derive(Default)]
 pub struct Appending {
     wants_reply: bool,
+    waits_for_followers: bool,
     topics: Vec<TopicResponse>,
     owners: Vec<oneshot::Receiver<Vec<Outcome>>>,
-    /// Empty unless the reply waits for followers. Each ends once its owner has written its part.
+    /// Each ends once its owner has written its part. Asked for only if memory must go before the reply.
     writes: Vec<oneshot::Receiver<()>>,
+    recompressed: Vec<Permit>,
 }
 
 #[derive(Clone, Copy)]
@@ -58,45 +65,54 @@ pub async fn begin(shard: &Rc<Shard>, request: Request, version: i16) -> Appendi
     let (view, now_ms) = (shard.view(), now_ms());
     let checks =
         Checks { acks: request.acks, transactional: request.transactional_id.is_some(), version, now_ms };
+    let acks = if request.acks == -1 { Acks::All } else { Acks::Leader };
+    let terms = Terms { acks, timeout_ms: request.timeout_ms.into(), now_ms };
+    let mut appending = Appending { wants_reply: request.acks != 0, ..Appending::default() };
+    appending.topics.reserve_exact(request.topics.len());
     let mut by_owner = ByOwner::new(shard);
-    let mut topics = Vec::with_capacity(request.topics.len());
-    let mut is_replicated = false;
+    let mut record_errors_left = MAX_RECORD_ERRORS;
     for asked in request.topics {
         let topic = view.resolve(&asked.topic);
         let mut partitions = Vec::with_capacity(asked.partitions.len());
         for produce::Partition { index, records } in asked.partitions {
-            let place = (topics.len() as u32, partitions.len() as u32);
+            let place = (appending.topics.len() as u32, partitions.len() as u32);
             let mut response = PartitionResponse::failed(index, ErrorCode::UnknownServerError);
             let mut batch = records.unwrap_or_default();
+            let room = match topic.ok().and_then(|topic| may_grow_to(topic, &batch)) {
+                Some(bytes) => Some(Box::pin(appending.make_room(shard, &mut by_owner, terms, bytes)).await),
+                None => None,
+            };
             match checks.admit(topic, index, &mut batch).await {
                 Ok((owner, partition, header)) => {
-                    is_replicated |= topic.is_ok_and(|it| it.image.partitions[index as usize].isr.len() > 1);
+                    appending.waits_for_followers |= acks == Acks::All
+                        && topic.is_ok_and(|it| it.image.partitions[index as usize].isr.len() > 1);
+                    if let Some(mut room) = room {
+                        room.shrink_to(batch.capacity());
+                        appending.recompressed.push(room);
+                    }
                     by_owner.push(owner, Append { place, partition, batch, header });
                 }
                 Err(Rejection { code, message, record_errors }) => {
-                    response = PartitionResponse {
-                        error: Some(code),
-                        error_message: message,
-                        record_errors,
-                        ..response
-                    };
+                    (response.error, response.error_message) = (Some(code), message);
+                    if let Some(left) = record_errors_left.checked_sub(record_errors.len()) {
+                        (record_errors_left, response.record_errors) = (left, record_errors);
+                    }
                 }
             }
             partitions.push(response);
         }
-        topics.push(TopicResponse { topic: asked.topic, partitions });
+        appending.topics.push(TopicResponse { topic: asked.topic, partitions });
     }
-    let acks = if request.acks == -1 { Acks::All } else { Acks::Leader };
-    let terms = Terms { acks, timeout_ms: request.timeout_ms.into(), now_ms };
-    let (mut owners, mut writes) = (Vec::new(), Vec::new());
-    for (owner, appends) in by_owner.into_groups(shard.id) {
-        let (reply, outcomes) = oneshot::channel();
-        let (written, write) = (is_replicated && acks == Acks::All).then(oneshot::channel).unzip();
-        shard.post(owner, move |owner| append_all(owner, appends, terms, reply, written)).await;
-        owners.push(outcomes);
-        writes.extend(write);
-    }
-    Appending { wants_reply: request.acks != 0, topics, owners, writes }
+    appending.post(shard, by_owner, terms, appending.waits_for_followers).await;
+    appending
+}
+
+/// The size that a compressed batch may reach, if its topic wants another codec.
+fn may_grow_to(topic: &PlacedTopic, batch: &[u8]) -> Option<usize> {
+    let rules = &topic.settings.rules;
+    let target = rules.target_compression?;
+    let source = BatchHeader::parse(batch).ok()?.compression()?;
+    (source != target && source != Compression::None).then_some(rules.max_message_bytes as usize)
 }
 
 struct Checks {
@@ -196,6 +212,39 @@ fn append_all(
 }
 
 impl Appending {
+    async fn post(&mut self, shard: &Rc<Shard>, batches: ByOwner<Append>, terms: Terms, tracks_writes: bool) {
+        for (owner, appends) in batches.into_groups(shard.id) {
+            let (reply, outcomes) = oneshot::channel();
+            let (written, write) = tracks_writes.then(oneshot::channel).unzip();
+            shard.post(owner, move |owner| append_all(owner, appends, terms, reply, written)).await;
+            self.owners.push(outcomes);
+            self.writes.extend(write);
+        }
+    }
+
+    async fn await_writes(&mut self) {
+        for write in self.writes.drain(..) {
+            let _ = write.await;
+        }
+        self.recompressed.clear();
+    }
+
+    /// Requests that held room while waiting for more could block each other, so `batches` go first.
+    async fn make_room(
+        &mut self,
+        shard: &Rc<Shard>,
+        batches: &mut ByOwner<Append>,
+        terms: Terms,
+        bytes: usize,
+    ) -> Permit {
+        if let Some(room) = shard.memory.room_to_recompress(bytes).now_or_never() {
+            return room;
+        }
+        self.post(shard, std::mem::replace(batches, ByOwner::new(shard)), terms, true).await;
+        self.await_writes().await;
+        shard.memory.room_to_recompress(bytes).await
+    }
+
     pub fn partition_count(&self) -> usize {
         self.topics.iter().map(|topic| 1 + topic.partitions.len()).sum()
     }
@@ -208,10 +257,8 @@ impl Appending {
         version: i16,
     ) -> Result<Bytes, Closing> {
         // Producers that wait for followers must not hold the memory that the followers' fetches need.
-        if !self.writes.is_empty() {
-            for write in self.writes {
-                let _ = write.await;
-            }
+        if self.waits_for_followers {
+            self.await_writes().await;
             drop(memory);
         }
         for owner in self.owners {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
 use futures_util::{StreamExt, stream};
-use millrace_log::{Disk, read_topic_id};
+use millrace_log::{Disk, is_deleted_folder, read_topic_id};
 use millrace_runtime::{RingDisk, now_ms};
 use millrace_state::metadata::Image;
 use millrace_wire::{TopicId, TopicPartition};
@@ -32,7 +32,7 @@ pub(super) async fn find_partitions(node: &Node, image: &Image) -> Result<Survey
             |error: std::io::Error| format!("cannot tidy {root:?}: {error}. Check its owner and mode");
         let entries = RingDisk.list_dir(root).await.map_err(failed)?;
         let names = entries.iter().filter(|entry| entry.is_dir).map(|entry| entry.name.as_str());
-        for name in names.clone().filter(|name| name.ends_with("-delete")) {
+        for name in names.clone().filter(|name| is_deleted_folder(name)) {
             RingDisk.remove_dir_all(&root.join(name)).await.map_err(failed)?;
         }
         let folders = names.filter_map(|name| Some((name, split_name(name)?)));

@@ -121,6 +121,13 @@ impl<'a> Stream<'a> {
         Ok(&self.window.buffer[self.window.start - size..self.window.start])
     }
 
+    /// Passes over at most `size` bytes, and at most one piece. Returns how many.
+    pub fn skip(&mut self, size: usize) -> Result<usize, BatchError> {
+        let size = self.peek(1)?.len().min(size);
+        self.consume(size);
+        if size == 0 { Err(BatchError::MalformedRecord) } else { Ok(size) }
+    }
+
     #[inline]
     pub fn varint<T>(&mut self, get: impl FnOnce(&mut &[u8]) -> Option<T>) -> Result<T, BatchError> {
         let before = self.peek(varint::MAX_BYTES)?;

@@ -22,7 +22,7 @@ pub use header::{
 };
 pub use partitioner::partition_for_key;
 pub use record::{Headers, Record};
-pub use records::{Records, split_batches};
+pub use records::{Records, split_batches, visit_times};
 pub use rewrite::retain;
 pub use validate::{Rejection, Rules, validate};
 

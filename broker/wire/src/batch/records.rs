@@ -1,7 +1,10 @@
 //! Reading batches, and the records in them. Checking the CRC is the caller's choice.
 
+use std::ops::ControlFlow;
+
 use super::decompress::{MAX_DECOMPRESSED_BYTES, Stream};
-use super::{BatchError, BatchHeader, HEADER_BYTES, HeaderError, Record, record};
+use super::turns::Turn;
+use super::{BatchError, BatchHeader, Compression, HEADER_BYTES, HeaderError, Record, record};
 use crate::varint;
 
 /// The whole batches at the start of `bytes`. A partial one at the end, as a fetch may return, is no error.
@@ -61,12 +64,47 @@ impl<'a> Records<'a> {
             return Err(BatchError::TooLarge(self.max_record_bytes));
         }
         let mut record = record::parse(self.stream.take(body_bytes)?).ok_or(BatchError::MalformedRecord)?;
-        record.offset = header.base_offset.wrapping_add(record.offset);
-        record.timestamp = if header.has(BatchHeader::LOG_APPEND_TIME) {
-            header.max_timestamp
-        } else {
-            header.base_timestamp.wrapping_add(record.timestamp)
-        };
+        (record.offset, record.timestamp) = absolute(header, record.offset, record.timestamp);
         Ok(Some(record))
     }
+}
+
+/// A record's offset and timestamp.
+#[inline]
+fn absolute(header: &BatchHeader, offset_delta: i64, timestamp_delta: i64) -> (i64, i64) {
+    let timestamp = match header.has(BatchHeader::LOG_APPEND_TIME) {
+        true => header.max_timestamp,
+        false => header.base_timestamp.wrapping_add(timestamp_delta),
+    };
+    (header.base_offset.wrapping_add(offset_delta), timestamp)
+}
+
+/// Shows `visit` each record's offset and timestamp. It holds no record, however far one decompresses.
+pub async fn visit_times(
+    batch: &[u8],
+    pause: impl AsyncFn(),
+    mut visit: impl FnMut(i64, i64) -> ControlFlow<()>,
+) -> Result<(), BatchError> {
+    let _turn = match BatchHeader::parse(batch)?.compression() {
+        Some(Compression::None) => None,
+        _ => Some(Turn::take().await),
+    };
+    let Records { header, mut stream, records_left, .. } = Records::new(batch)?;
+    for _ in 0..records_left {
+        let body_bytes = stream.length()?.ok_or(BatchError::MalformedRecord)?;
+        let start = stream.position();
+        stream.take(1)?;
+        let timestamp_delta = stream.varint(varint::get_i64)?;
+        let (offset, timestamp) = absolute(&header, stream.varint(varint::get_i32)?.into(), timestamp_delta);
+        if visit(offset, timestamp).is_break() {
+            break;
+        }
+        let read_bytes = stream.position().wrapping_sub(start);
+        let mut bytes_left = body_bytes.checked_sub(read_bytes).ok_or(BatchError::MalformedRecord)?;
+        while bytes_left > 0 {
+            bytes_left -= stream.skip(bytes_left)?;
+            pause().await;
+        }
+    }
+    Ok(())
 }

@@ -194,12 +194,7 @@ impl<P: AsyncFn()> Pass<'_, P> {
         self.pace().await?;
         let Some(mut bytes_left) = self.stream.length()? else { return Ok(false) };
         while bytes_left > 0 {
-            let size = self.stream.peek(1)?.len().min(bytes_left);
-            if size == 0 {
-                return Err(BatchError::MalformedRecord.into());
-            }
-            self.stream.consume(size);
-            bytes_left -= size;
+            bytes_left -= self.stream.skip(bytes_left)?;
             self.pace().await?;
         }
         Ok(true)

@@ -1,5 +1,7 @@
 //! A `consumer` group as administrators see it.
 
+use std::collections::BTreeSet;
+
 use kafka_protocol::messages::consumer_group_describe_response::{
     Assignment, DescribedGroup, Member as DescribedMember, TopicPartitions,
 };
@@ -41,6 +43,8 @@ impl ConsumerGroup {
 
 fn describe_member(image: &Image, member: &Member) -> DescribedMember {
     let profile = &member.profile;
+    // A partition is the member's until it confirms that it has let go.
+    let owned: BTreeSet<_> = member.holding.assigned.keys().chain(member.holding.revoking.keys()).collect();
     DescribedMember::default()
         .with_member_id(text(&member.id))
         .with_instance_id(profile.instance_id.as_deref().map(text))
@@ -50,7 +54,7 @@ fn describe_member(image: &Image, member: &Member) -> DescribedMember {
         .with_client_host(text(&profile.client_host))
         .with_subscribed_topic_names(profile.topics.iter().map(|topic| TopicName(text(topic))).collect())
         .with_subscribed_topic_regex(Some(text(profile.pattern.as_deref().unwrap_or_default())))
-        .with_assignment(describe_partitions(image, member.holding.assigned.keys()))
+        .with_assignment(describe_partitions(image, owned))
         .with_target_assignment(describe_partitions(image, &member.target))
         .with_member_type(i8::from(!member.is_classic()))
 }

@@ -33,6 +33,16 @@ fn a_partition_moves_only_once_its_owner_has_let_go() {
 }
 
 #[test]
+fn a_partition_is_described_as_its_owners_until_it_has_let_go() {
+    let mut rig = Rig::new();
+    amid_handover(&mut rig);
+    let members = rig.coordinator.describe_consumer(GROUP).members;
+    let giver = members.iter().find(|member| member.member_id.as_str() == "a").unwrap();
+    assert_eq!(giver.assignment.topic_partitions[0].partitions, [0, 1, 2, 3]);
+    assert_eq!(giver.target_assignment.topic_partitions[0].partitions, [0, 1]);
+}
+
+#[test]
 fn an_owner_that_does_not_let_go_is_dropped_after_the_rebalance_timeout() {
     let mut rig = Rig::new();
     let [mut giver, mut taker] = amid_handover(&mut rig);

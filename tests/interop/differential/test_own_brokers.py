@@ -53,5 +53,6 @@ def test_sequences_offsets_and_stable_groups_survive_a_crash(peer):
     assert sender.send(5) == (errors.NONE, 5)
     with peer.unnoted():
         assert peer.list_offset(sender.topic, LATEST).offset == 6
-    stale = peer.fetch(sender.topic, each={"current_leader_epoch": 0})
+        # Only Kafka's refusal names the current leader.
+        stale = peer.fetch(sender.topic, each={"current_leader_epoch": 0})
     assert stale.error_code == errors.FENCED_LEADER_EPOCH

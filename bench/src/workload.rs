@@ -110,8 +110,14 @@ impl Workload {
 
     pub fn resize(&mut self, runs: Option<u32>, percent: u32) {
         self.runs = runs.unwrap_or(self.runs);
-        if let Kind::Produce(load) = &mut self.kind {
-            load.records = load.records.saturating_mul(percent.into()).div_ceil(100);
+        let scale = |records: &mut u64| *records = records.saturating_mul(percent.into()).div_ceil(100);
+        match &mut self.kind {
+            Kind::Produce(load) => scale(&mut load.records),
+            Kind::Failover(crash) => {
+                scale(&mut crash.records);
+                crash.after = crash.after.saturating_mul(percent) / 100;
+            }
+            Kind::Start | Kind::IdleCluster { .. } => {}
         }
     }
 

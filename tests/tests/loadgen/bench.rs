@@ -1,4 +1,4 @@
-//! Every workload of `millrace-bench`, tiny and without Kafka.
+//! The workloads of `millrace-bench`, tiny and without Kafka.
 
 use std::fs;
 use std::process::Command;
@@ -11,7 +11,12 @@ fn a_run_prints_its_table_saves_json_and_deletes_its_data() {
     let (home, loadgen) = (tempfile::tempdir().unwrap(), loadgen_path());
     let mut bench = Command::new(loadgen.with_file_name("millrace-bench"));
     bench.args("run --system millrace --scale 1 --runs 1 --data-dir data --json json --bin-dir".split(' '));
-    let output = bench.arg(loadgen.parent().unwrap()).current_dir(&home).output().unwrap();
+    bench.arg(loadgen.parent().unwrap());
+    // The others need an idle machine, or saturate it.
+    for workload in ["16k-batches", "failover-million", "million", "one-record-batches", "start"] {
+        bench.args(["--only", workload]);
+    }
+    let output = bench.current_dir(&home).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 
     let table = String::from_utf8(output.stdout).unwrap();

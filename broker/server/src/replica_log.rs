@@ -252,7 +252,7 @@ impl<D: Disk> ReplicaLog<D> {
         if !self.leads() && !matches!(reader, Reader::Consumer | Reader::Inspector) {
             return Err(ErrorCode::NotLeaderOrFollower);
         }
-        if asked.fetch_offset < self.log.start_offset() {
+        if asked.fetch_offset < self.log.start_offset() || is_follower && self.parts_before_start(asked) {
             return Err(ErrorCode::OffsetOutOfRange);
         }
         if asked.last_fetched_epoch >= 0 && self.leads() {
@@ -277,6 +277,15 @@ impl<D: Disk> ReplicaLog<D> {
             Reader::Consumer | Reader::LeaderOnlyConsumer => self.log.high_watermark(),
             Reader::Inspector | Reader::Follower { .. } => self.log.end_offset(),
         }))
+    }
+
+    /// Whether a follower that ends at this log's start may hold other records than were deleted here. The
+    /// ends of epochs don't show it, as none is given below the start.
+    fn parts_before_start(&self, asked: &Asked) -> bool {
+        asked.fetch_offset == self.log.start_offset()
+            && asked.log_start_offset < asked.fetch_offset
+            && asked.last_fetched_epoch >= 0
+            && self.log.epoch_at(asked.fetch_offset - 1) != Some(asked.last_fetched_epoch)
     }
 
     /// What to ask the leader next. `None` unless this replica follows one.

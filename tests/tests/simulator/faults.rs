@@ -96,7 +96,12 @@ impl World {
         self.network.mend();
         for machine in &self.machines {
             machine.starts_ms.set(0);
-            machine.broker().inspect(|broker| broker.process.disk_step_ms.set(1));
+            let Some(broker) = machine.broker() else { continue };
+            broker.process.disk_step_ms.set(1);
+            // Only a restart ends the failure of a disk.
+            if machine.damaged_at_ms.get() >= Some(broker.started_ms) {
+                self.end(machine);
+            }
         }
     }
 

@@ -7,6 +7,7 @@ mod broker;
 mod clients;
 mod executor;
 mod faults;
+mod findings;
 mod history;
 mod inspection;
 mod network;

@@ -290,6 +290,10 @@ impl Partition {
     }
 
     pub async fn close(self: &Rc<Self>) -> Result<(), LogError> {
+        // Abandoned after a failed sync, which the controller may not have heard of.
+        if self.is_closed() {
+            return Err(LogError::Closed);
+        }
         self.quiesce().await;
         self.log().close().await
     }

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::{Child, Command, Stdio};
 
 use kafka_protocol::messages::{ElectLeadersRequest, FindCoordinatorRequest};
-use millrace_tests::cluster::Cluster;
+use millrace_tests::cluster::{Cluster, FIRST_CONTROLLER};
 use millrace_tests::groups::{Seat, fetch_offset};
 use millrace_tests::records::{batch, idempotent_batch, values};
 use millrace_tests::{Client, ErrorCode, loadgen_path, text, wait_for, wait_until};
@@ -173,6 +173,44 @@ fn a_leader_that_finds_damage_while_running_steps_down_and_rebuilds() {
     assert_ne!(cluster.client(1).list_offset(&topic, 0, 1).error_code, 0);
     await_state(&cluster, &topic, 2, &[1, 2]);
     await_values(&cluster, 1, &topic, &[&value]);
+}
+
+#[test]
+fn the_last_keeper_is_waited_for_when_its_log_only_fails_to_open() {
+    let (mut cluster, topic) = stopped_in_turn(&[]);
+    let checkpoint = cluster.node(1).data_dir().join("t-0/checkpoint.state");
+    let saved = fs::read(&checkpoint).unwrap();
+    fs::remove_file(&checkpoint).and_then(|()| fs::create_dir(&checkpoint)).unwrap();
+    cluster.start(&[1, 2]);
+    await_state(&cluster, &topic, 1, &[1]);
+    cluster.stop(1);
+    fs::remove_dir(&checkpoint).and_then(|()| fs::write(&checkpoint, saved)).unwrap();
+    cluster.start(&[1]);
+    await_values(&cluster, 2, &topic, &["a", "b"]);
+}
+
+#[test]
+fn a_take_over_from_an_old_backup_reuses_no_producer_id_and_no_epoch() {
+    let mut cluster = steady(1).started();
+    let topic = place(&cluster, &[1], &[]);
+    let metadata = cluster.node(FIRST_CONTROLLER).data_dir().join("millrace-metadata");
+    let stop_all = |cluster: &mut Cluster| [1, FIRST_CONTROLLER].into_iter().for_each(|id| cluster.stop(id));
+    let write = |cluster: &Cluster, value| {
+        let producer = cluster.client(1).init_producer();
+        cluster.client(1).append(&topic, 0, idempotent_batch(producer, 0, &[value]))
+    };
+    stop_all(&mut cluster);
+    let backup = fs::read(metadata.join("journal")).unwrap();
+    for value in ["a", "b"] {
+        cluster.start(&[FIRST_CONTROLLER, 1]);
+        write(&cluster, value);
+        stop_all(&mut cluster);
+    }
+    fs::write(metadata.join("journal"), backup)
+        .and_then(|()| fs::write(metadata.join("take-over"), ""))
+        .unwrap();
+    cluster.start(&[FIRST_CONTROLLER, 1]);
+    assert_eq!(write(&cluster, "c"), 2);
 }
 
 /// Ends with a failure if any record fails, or is not read back once and in order.

@@ -1,5 +1,6 @@
 //! Moving replicas between brokers.
 
+use std::fs;
 use std::time::Instant;
 
 use kafka_protocol::messages::AlterPartitionReassignmentsRequest;
@@ -9,7 +10,7 @@ use kafka_protocol::messages::alter_partition_reassignments_request::{
 use millrace_tests::cluster::{Cluster, Role};
 use millrace_tests::configs::{ALL_BROKERS, SET, TOPIC};
 use millrace_tests::records::{batch, values};
-use millrace_tests::{topic_name, wait_until};
+use millrace_tests::{ErrorCode, topic_name, wait_until};
 use serde_json::Value;
 
 use crate::replicas::*;
@@ -29,7 +30,7 @@ fn holds(cluster: &Cluster, id: i32) -> bool {
 }
 
 #[test]
-fn a_partition_moves_and_grows_and_leaves_no_folder_behind() {
+fn a_partition_moves_and_grows_and_leaves_no_replica_behind() {
     let mut cluster = steady(3).started();
     let topic = place(&cluster, &[1], &[]);
     cluster.client(1).append(&topic, 0, batch(&["a"]));
@@ -40,7 +41,25 @@ fn a_partition_moves_and_grows_and_leaves_no_folder_behind() {
     cluster.stop(3);
     reassign(&cluster, Some(&[2]));
     cluster.start(&[3]);
-    assert!(!holds(&cluster, 3) && !cluster.node(3).data_dir().join("millrace-stray").exists());
+    assert!(!holds(&cluster, 3) && cluster.node(3).data_dir().join("millrace-stray").exists());
+}
+
+#[test]
+fn moving_a_damaged_sole_replica_waits_for_its_repair() {
+    let mut cluster = steady(2).started();
+    let topic = place(&cluster, &[1], &[]);
+    cluster.client(1).append(&topic, 0, batch(&["a"]));
+    cluster.stop(1);
+    let (segment, whole) = (cluster.node(1).segments("t", 0).remove(0), stored(&cluster, 1));
+    fs::write(&segment, &whole[..whole.len() - 1]).unwrap();
+    reassign(&cluster, Some(&[2]));
+    cluster.start(&[1]);
+    assert_eq!(cluster.client(1).fetch(&topic, 0, 0).error_code, ErrorCode::KafkaStorageError.code());
+    cluster.stop(1);
+    fs::write(&segment, whole).unwrap();
+    cluster.start(&[1]);
+    await_state(&cluster, &topic, 2, &[2]);
+    await_values(&cluster, 2, &topic, &["a"]);
 }
 
 #[test]

@@ -6,14 +6,15 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::path::PathBuf;
 
-use millrace_state::metadata::{Image, NodeId, ReplayError};
+use millrace_state::metadata::records::{PartitionV1, PartitionsV1, ProducerIdsV1};
+use millrace_state::metadata::{Image, NodeId, PartitionImage, Record, ReplayError};
 use millrace_wire::Id128;
 use openraft::EntryPayload;
 
 use super::ControlError;
 use super::journal::{Contents, JOURNAL_FILE, Journal};
 use super::machine::{Applied, SNAPSHOT_FILE, read_snapshot};
-use super::raft::{Entry, LeaderId, LogId, Membership, Payload, Peer, RaftId, Vote};
+use super::raft::{Entry, LeaderId, LogId, Membership, Payload, Peer, RaftId, Records, Vote};
 use crate::folders::{Claim, Folders, LogDir, create_folder, partition_folders, sync_folder};
 
 pub struct Recovered {
@@ -52,10 +53,10 @@ pub fn recover(claim: &Claim) -> Result<Option<Recovered>, ControlError> {
     if log.vote.is_none_or(|vote| has_led(vote) && log.last_id().is_none()) {
         return Err(ControlError::damaged(&journal_path, "the file ends before its first entry"));
     }
-    rehearse(&snapshot, &log).map_err(|cause| ControlError::unreadable(&journal_path, cause))?;
+    let image = rehearse(&snapshot, &log).map_err(|cause| ControlError::unreadable(&journal_path, cause))?;
     let consent = folder.join(TAKE_OVER_FILE);
     if consent.exists() {
-        take_over(&mut log, &snapshot, claim)
+        take_over(&mut log, &snapshot, &image, claim)
             .ok_or_else(|| ControlError::NothingToTakeOver { path: consent.clone() })?;
         journal = Journal::create(folder, &log).map_err(ControlError::io(&journal_path))?;
         fs::remove_file(&consent).and_then(|()| sync_folder(folder)).map_err(ControlError::io(&consent))?;
@@ -70,26 +71,46 @@ pub fn missing(claim: &Claim, evidence: PathBuf) -> ControlError {
     ControlError::Missing { path: claim.metadata.join(JOURNAL_FILE), evidence }
 }
 
-fn take_over(log: &mut Contents, snapshot: &Applied, claim: &Claim) -> Option<()> {
+fn take_over(log: &mut Contents, snapshot: &Applied, image: &Image, claim: &Claim) -> Option<()> {
     /// Past any election that this controller has missed.
     const TERMS_SKIPPED: u64 = 1000;
     let last = log.last_id().filter(|&last| Some(last) >= snapshot.meta.last_log_id)?;
     let leader = LeaderId { term: log.vote?.leader_id.term + TERMS_SKIPPED, node_id: log.raft_id };
     let payload = alone(log.raft_id, Peer { node_id: claim.node_id, endpoints: Vec::new() });
     log.entries.push_back(Entry { log_id: LogId::new(leader, last.index + 1), payload });
+    let payload = EntryPayload::Normal(skip_ahead(image));
+    log.entries.push_back(Entry { log_id: LogId::new(leader, last.index + 2), payload });
     log.vote = Some(Vote { leader_id: leader, committed: true });
     Some(())
 }
 
+/// The lost changes gave out producer ids and leader epochs, but fewer than the clock has counted: a thousand
+/// ids a millisecond, and an epoch every ten seconds.
+fn skip_ahead(image: &Image) -> Records {
+    let (now_ms, mut sealed) = (millrace_runtime::now_ms(), Vec::new());
+    let next = image.next_producer_id.max(now_ms * 1000);
+    Record::from(ProducerIdsV1 { broker: -1, broker_epoch: -1, next }).seal(&mut sealed);
+    for topic in image.topics.values() {
+        let skip = |(index, mut state): (usize, PartitionImage)| {
+            state.leader_epoch = (state.leader_epoch + 1).max((now_ms / 10_000) as i32);
+            state.partition_epoch += 1;
+            PartitionV1::new(index, state)
+        };
+        let partitions = topic.partitions.iter().cloned().enumerate().map(skip).collect();
+        Record::from(PartitionsV1 { topic: topic.id.0.0, partitions }).seal(&mut sealed);
+    }
+    Records(sealed.into())
+}
+
 /// Replays the log onto a copy. Inside the quorum, a record that can't be replayed would look like a bad disk.
-fn rehearse(snapshot: &Applied, log: &Contents) -> Result<(), ReplayError> {
+fn rehearse(snapshot: &Applied, log: &Contents) -> Result<Image, ReplayError> {
     let mut image = Image::clone(&snapshot.image);
     for entry in log.entries.iter().filter(|entry| Some(entry.log_id) > snapshot.meta.last_log_id) {
         if let EntryPayload::Normal(records) = &entry.payload {
             image.replay_sealed(&records.0)?;
         }
     }
-    Ok(())
+    Ok(image)
 }
 
 /// Never 0, which stands for a broker that is no controller.

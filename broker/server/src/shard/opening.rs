@@ -10,6 +10,7 @@ use futures_util::{StreamExt, stream};
 use millrace_log::{Log, LogError};
 use millrace_runtime::{self as runtime, RingDisk, now_ms};
 use millrace_state::controller::{Command, MAX_ITEMS_PER_COMMAND, Outcome};
+use millrace_state::metadata::{NodeId, PartitionImage};
 use millrace_wire::TopicPartition;
 use tracing::{error, warn};
 
@@ -30,7 +31,9 @@ impl Shard {
         let opened: Vec<_> = stream::iter(places).map(open).buffer_unordered(OPENED_AT_ONCE).collect().await;
         let lost = opened.iter().filter(|(log, (id, topic, _))| {
             let is_known = self.partitions.borrow().get(id).is_some_and(Option::is_none);
-            has_peers(*id, topic) && log.as_ref().map_or(!is_known, Log::has_lost_data)
+            // A log that only failed to open may be whole, so the last keeper is waited for.
+            let is_spare = self.any_other(*id, topic, PartitionImage::is_keeper);
+            self.has_peers(*id, topic) && log.as_ref().map_or(!is_known && is_spare, Log::has_lost_data)
         });
         let position = self.report_lost(lost.map(|(_, (id, ..))| *id).collect()).await;
         for (log, (id, topic, _)) in opened {
@@ -49,7 +52,7 @@ impl Shard {
         let (store, config) = (&self.store, &topic.settings.log);
         if !emptied {
             match Log::open(store.clone(), dir.clone(), id.topic, config.clone(), now_ms()).await {
-                Err(error) if error.is_damage() && has_peers(*id, topic) => warn_of_rebuild(&error),
+                Err(error) if error.is_damage() && self.has_peers(*id, topic) => warn_of_rebuild(&error),
                 other => return other,
             }
         }
@@ -89,6 +92,9 @@ impl Shard {
             for partition in self.open_partitions().into_iter().filter(is_failed) {
                 let is_placed = |topic: &&PlacedTopic| topic.owner(partition.id.partition).is_ok();
                 let Some(topic) = view.topic(partition.id.topic).filter(is_placed) else { continue };
+                if !self.has_peers(partition.id, topic) {
+                    continue;
+                }
                 match partition.log().offline_cause().filter(LogError::is_damage) {
                     Some(cause) => {
                         warn_of_rebuild(&cause);
@@ -102,10 +108,23 @@ impl Shard {
             self.open_all(damaged, true).await;
         }
     }
-}
 
-fn has_peers(id: TopicPartition, topic: &PlacedTopic) -> bool {
-    topic.image.partitions[id.partition as usize].replicas.len() > 1
+    /// Whether another replica may hold the log. One that a move is still filling does not count.
+    fn has_peers(&self, id: TopicPartition, topic: &PlacedTopic) -> bool {
+        self.any_other(id, topic, |state, replica| {
+            !state.adding.contains(&replica) || state.is_keeper(replica)
+        })
+    }
+
+    fn any_other(
+        &self,
+        id: TopicPartition,
+        topic: &PlacedTopic,
+        holds: fn(&PartitionImage, NodeId) -> bool,
+    ) -> bool {
+        let state = &topic.image.partitions[id.partition as usize];
+        state.replicas.iter().any(|&replica| replica != self.node.id && holds(state, replica))
+    }
 }
 
 fn warn_of_rebuild(cause: &LogError) {

@@ -22,8 +22,8 @@ pub(super) struct Survey {
     pub missing: Vec<TopicPartition>,
 }
 
-/// A folder goes only if the metadata proves that its topic was deleted, or its replica moved away. Any other
-/// that the metadata does not know is set aside.
+/// A folder goes only if the metadata proves that its topic was deleted. Any other that this broker
+/// should not hold is set aside: metadata from a backup may not know that a replica has moved here.
 pub(super) async fn find_partitions(node: &Node, image: &Image) -> Result<Survey, String> {
     let (mut found, mut labelled) = (HashMap::default(), HashSet::default());
     for (index, log_dir) in node.folders.log_dirs.iter().enumerate() {
@@ -55,12 +55,6 @@ pub(super) async fn find_partitions(node: &Node, image: &Image) -> Result<Survey
                 }
             } else if stored.is_some_and(|id| image.deleted_topics.contains(&id)) {
                 info!("removing {:?}, whose topic was deleted", root.join(name));
-                RingDisk.remove_dir_all(&root.join(name)).await.map_err(failed)?;
-            } else if stored
-                .and_then(|id| image.topics.get(&id)?.partitions.get(partition as usize))
-                .is_some_and(|it| !it.replicas.contains(&node.id))
-            {
-                info!("removing {:?}, which has moved to other brokers", root.join(name));
                 RingDisk.remove_dir_all(&root.join(name)).await.map_err(failed)?;
             } else {
                 set_aside(root, name).await.map_err(failed)?;
@@ -101,6 +95,6 @@ async fn set_aside(root: &Path, name: &str) -> std::io::Result<()> {
     let made = parent.clone();
     millrace_runtime::off_shard(move || std::fs::create_dir_all(made)).await?;
     RingDisk.rename(&root.join(name), &parent.join(name)).await?;
-    warn!("the metadata has no partition for the folder {name:?}: moved it into {parent:?}");
+    warn!("the metadata gives this broker no partition for the folder {name:?}: moved it into {parent:?}");
     Ok(())
 }

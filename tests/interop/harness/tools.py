@@ -3,14 +3,12 @@
 from harness.paths import KAFKA, MILLRACE
 from harness.process import Process, run
 
+# The others have the same name in both.
 KAFKA_SCRIPTS = {
-    "topics": "topics",
     "produce": "console-producer",
     "consume": "console-consumer",
     "groups": "consumer-groups",
-    "configs": "configs",
     "offsets": "get-offsets",
-    "dump-log": "dump-log",
 }
 
 
@@ -28,9 +26,10 @@ class Tools:
 
     def _command(self, line):
         tool, *flags = line.split()
-        program = [KAFKA, KAFKA_SCRIPTS[tool]] if self.maker == "kafka" else [MILLRACE, tool]
+        program = [KAFKA, KAFKA_SCRIPTS.get(tool, tool)] if self.maker == "kafka" else [MILLRACE, tool]
         address = [] if tool == "dump-log" else ["--bootstrap-server", self.broker.address]
-        return program + address + flags
+        # Kafka's cluster tool takes its options only after its subcommand.
+        return program + (flags + address if tool == "cluster" else address + flags)
 
     def run(self, line, stdin=()):
         return run(*self._command(line), stdin="".join(each + "\n" for each in stdin)).stdout

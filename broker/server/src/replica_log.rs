@@ -249,7 +249,10 @@ impl<D: Disk> ReplicaLog<D> {
         if !is_follower || self.replica.borrow().rules().holds(Rule::FenceFetches) {
             self.check_epoch(asked.current_leader_epoch.max(if is_follower { 0 } else { -1 }))?;
         }
-        if !self.leads() && !matches!(reader, Reader::Consumer | Reader::Inspector) {
+        // A consumer would take a hole in a suspect log for a gap that compaction left.
+        let may_read_a_follower =
+            matches!(reader, Reader::Consumer | Reader::Inspector) && !self.is_suspect.get();
+        if !self.leads() && !may_read_a_follower {
             return Err(ErrorCode::NotLeaderOrFollower);
         }
         if asked.fetch_offset < self.log.start_offset() || is_follower && self.parts_before_start(asked) {

@@ -39,7 +39,8 @@ impl World {
         let (committed_end, high_watermark) = (self.committed_end(), log.high_watermark());
         let agrees = self.holds_commits_below(&replica, high_watermark.min(committed_end));
         self.require(agrees, || format!("broker {} has committed other records than another did", broker.id));
-        if high_watermark > committed_end {
+        // A log that has lost its oldest segments has its high watermark at its new start, which shows nothing.
+        if high_watermark > committed_end.max(log.start_offset()) {
             let epochs = (committed_end..high_watermark).map(|offset| log.epoch_at(offset));
             self.committed_epochs.borrow_mut().extend(epochs);
         }

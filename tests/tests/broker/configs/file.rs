@@ -1,17 +1,18 @@
 //! `server.properties` and `--override`.
 
 use kafka_protocol::messages::MetadataRequest;
+use millrace_tests::cluster::Port;
 use millrace_tests::records::{batch, values};
 use millrace_tests::{Broker, Setup, requests};
 
 use super::*;
 
 /// The file that Kafka 4 ships, moved to free loopback ports and to the test's folder.
-fn stock_file() -> String {
+fn stock_file(controller: &Port) -> String {
     include_str!("../../../fixtures/kafka-4-server.properties")
         .replace("://:", "://127.0.0.1:")
         .replace(":9092", ":0")
-        .replace(":9093", ":0")
+        .replace(":9093", &format!(":{}", controller.address.port()))
         .replace("/tmp/", "")
 }
 
@@ -25,9 +26,11 @@ fn lines_with(log: &str, word: &str) -> Vec<String> {
 
 #[test]
 fn kafkas_stock_file_starts_it_with_one_notice_however_it_was_saved() {
-    let windows = format!("\u{feff}{}", stock_file().replace('=', " = ").replace('\n', " \r\n\r\n"));
+    let controller = Port::reserve();
+    let stock = stock_file(&controller);
+    let windows = format!("\u{feff}{}", stock.replace('=', " = ").replace('\n', " \r\n\r\n"));
     let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for file in [stock_file().into_bytes(), windows.into_bytes(), utf16] {
+    for file in [stock.into_bytes(), windows.into_bytes(), utf16] {
         let broker = without_overrides(file).start();
         let mut client = broker.client();
         let topic = client.create_topic("t", -1, &[]);
@@ -86,7 +89,7 @@ fn a_bad_value_or_a_refused_setting_stops_the_start_and_leaves_no_folder() {
         "shard.cpus=1023",
         "listeners=localhost:9092",
         "listeners=SSL://127.0.0.1:0",
-        "zookeeper.connect=localhost:2181",
+        "zookeeper.connect=localhost:port",
         "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "ssl.keystore.password=hunter2",
         "remote.log.storage.system.enable=true",

@@ -163,7 +163,7 @@ pub(super) const SECTIONS: &[Section] = &[
             key("group.coordinator.rebalance.protocols", List, "classic,consumer")
                 .one_of(&["classic", "consumer"])
                 .doc("Group protocols on offer."),
-            key("group.initial.rebalance.delay.ms", Int, "100")
+            key("group.initial.rebalance.delay.ms", Int, "20")
                 .at_least(0)
                 .doc("How long a new classic group waits for more members."),
             key("group.min.session.timeout.ms", Int, "6000")

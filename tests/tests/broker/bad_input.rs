@@ -330,3 +330,20 @@ fn requests_of_very_many_entries_are_answered_in_turn() {
     }
     assert!(broker.peak_resident_bytes() < before_bytes + (80 << 20));
 }
+
+#[test]
+fn a_produce_or_fetch_of_far_more_partitions_than_there_are_is_not_answered() {
+    let broker = confined().start();
+    let mut bystander = broker.client();
+    let topic = bystander.create_topic("t", 1, &[]);
+    let produce = |count| requests::produce(&topic, (1..=count).map(|index| (index, Default::default())));
+    let fetch = |count| requests::fetch(&topic, (1..=count).map(|index| (index, 0)));
+    assert_eq!(bystander.call(&produce(10_000), 7).responses[0].partition_responses.len(), 10_000);
+    assert_eq!(bystander.call(&fetch(10_000), 7).responses[0].partitions.len(), 10_000);
+    for frame in [broker.client().frame(&produce(190_000), 7).0, broker.client().frame(&fetch(190_000), 7).0]
+    {
+        [(); 8].map(|()| send(&broker, &frame)).into_iter().for_each(Client::expect_closed);
+    }
+    broker.wait_for_log("far more than there are");
+    bystander.ping();
+}

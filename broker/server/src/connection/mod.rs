@@ -30,6 +30,9 @@ use crate::shard::Shard;
 /// How long a large request keeps its memory while the client leaves earlier replies unread.
 const PATIENCE_HOLDING_MEMORY: Duration = Duration::from_secs(5);
 
+/// A client may still name partitions that have been deleted.
+const SPARE_ENTRIES: usize = 10_000;
+
 /// Why a connection ends.
 #[derive(Debug)]
 pub enum Closing {
@@ -125,6 +128,7 @@ impl Connection<'_> {
             ApiKey::Produce => self.produce(head, frame).await,
             ApiKey::Fetch => {
                 let request = millrace_wire::fetch::decode_request(&frame.bytes, head.version)?;
+                self.check_entries(request.topics.iter().map(|topic| topic.partitions.len()))?;
                 let RequestHead { version, correlation_id, .. } = head;
                 let is_followed = frame.is_followed;
                 drop((head, frame));
@@ -139,10 +143,22 @@ impl Connection<'_> {
         }
     }
 
+    /// An entry takes tens of times its size on the wire to answer, so made-up ones must not fill the memory.
+    fn check_entries(&self, partitions_by_topic: impl Iterator<Item = usize>) -> Result<(), Closing> {
+        let entries: usize = partitions_by_topic.map(|partitions| 1 + partitions).sum();
+        if entries <= SPARE_ENTRIES || entries <= SPARE_ENTRIES + 2 * self.shard.image().partition_count {
+            return Ok(());
+        }
+        Err(Closing::Because(format!(
+            "a request names {entries} topics and partitions, far more than there are"
+        )))
+    }
+
     async fn produce(&self, head: RequestHead, frame: Frame) -> Result<(), Closing> {
         let RequestHead { version, correlation_id, .. } = head;
         drop(head);
         let request = millrace_wire::produce::decode_request(frame.bytes, version)?;
+        self.check_entries(request.topics.iter().map(|topic| topic.partitions.len()))?;
         let appending = produce::begin(self.shard, request, version).await;
         let place = self.replies.take_place(appending.partition_count());
         // A task of its own gives the memory back even while the client leaves earlier replies unread.

@@ -7,7 +7,7 @@ use kafka_protocol::messages::{ElectLeadersRequest, FindCoordinatorRequest};
 use millrace_tests::cluster::{Cluster, FIRST_CONTROLLER};
 use millrace_tests::groups::{Seat, fetch_offset};
 use millrace_tests::records::{batch, idempotent_batch, values};
-use millrace_tests::{Client, ErrorCode, loadgen_path, text, wait_for, wait_until};
+use millrace_tests::{Client, ErrorCode, loadgen_path, requests, text, wait_for, wait_until};
 
 use crate::replicas::*;
 
@@ -211,6 +211,24 @@ fn a_take_over_from_an_old_backup_reuses_no_producer_id_and_no_epoch() {
         .unwrap();
     cluster.start(&[FIRST_CONTROLLER, 1]);
     assert_eq!(write(&cluster, "c"), 2);
+}
+
+#[test]
+fn a_new_leader_names_no_end_until_its_high_watermark_reaches_its_epoch() {
+    let mut cluster = steady(2).started();
+    let topic = place(&cluster, &[1, 2], &[("min.insync.replicas", "2")]);
+    cluster.stop(2);
+    assert_eq!(produce(&cluster, 1, &topic, 1, batch(&["a"])), None);
+    cluster.stop(1);
+    cluster.start(&[1]);
+    await_state(&cluster, &topic, 1, &[1]);
+    let latest = || requests::list_offsets(&topic, 0, requests::LATEST);
+    let errors =
+        [4, 5].map(|version| cluster.client(1).call(&latest(), version).topics[0].partitions[0].error_code);
+    assert_eq!(errors, [ErrorCode::LeaderNotAvailable.code(), ErrorCode::OffsetNotAvailable.code()]);
+    cluster.start(&[2]);
+    await_values(&cluster, 1, &topic, &["a"]);
+    assert_eq!(cluster.client(1).offset(&topic, 0, requests::LATEST), 1);
 }
 
 /// Ends with a failure if any record fails, or is not read back once and in order.

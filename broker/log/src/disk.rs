@@ -29,6 +29,8 @@ pub struct DirEntry {
 pub trait Disk: Clone + 'static {
     /// An open file. It closes with its last clone, and stays readable after its name is removed.
     type File: Clone + 'static;
+    /// A file that is open for writing whole blocks, past the page cache.
+    type BlockFile: 'static;
 
     async fn open(&self, path: &Path, how: Open) -> io::Result<Self::File>;
     /// Returns fewer than `len` bytes only at the end of the file.
@@ -38,6 +40,11 @@ pub trait Disk: Clone + 'static {
     /// `fdatasync`: covers the writes that completed before the call, through any handle of the file.
     async fn sync(&self, file: &Self::File) -> io::Result<()>;
     async fn truncate(&self, file: &Self::File, len: u64) -> io::Result<()>;
+
+    /// Opens a file that exists.
+    async fn open_blocks(&self, path: &Path) -> io::Result<Self::BlockFile>;
+    /// Writes and syncs all of `parts`, which together are whole blocks. A crash may leave any of it.
+    async fn write_durably(&self, file: &Self::BlockFile, position: u64, parts: &[&[u8]]) -> io::Result<()>;
 
     async fn list_dir(&self, path: &Path) -> io::Result<Vec<DirEntry>>;
     async fn create_dir(&self, path: &Path) -> io::Result<()>;

@@ -12,6 +12,7 @@ use millrace_log::disk::{DirEntry, Disk, Open};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
 use crate::blocking::off_shard;
+use crate::direct::DirectFile;
 use crate::executor::{current, pause};
 use crate::file::File;
 
@@ -72,6 +73,7 @@ fn list(path: &Path) -> io::Result<Vec<DirEntry>> {
 
 impl Disk for RingDisk {
     type File = File;
+    type BlockFile = DirectFile;
 
     async fn open(&self, path: &Path, how: Open) -> io::Result<File> {
         // A file that was open lately is found without the disk, and so without leaving the shard.
@@ -130,6 +132,14 @@ impl Disk for RingDisk {
     async fn truncate(&self, file: &File, len: u64) -> io::Result<()> {
         let file = file.clone();
         off_shard(move || file.std().set_len(len)).await
+    }
+
+    async fn open_blocks(&self, path: &Path) -> io::Result<DirectFile> {
+        DirectFile::open(path).await
+    }
+
+    async fn write_durably(&self, file: &DirectFile, position: u64, parts: &[&[u8]]) -> io::Result<()> {
+        file.write_durably(position, parts).await
     }
 
     async fn list_dir(&self, path: &Path) -> io::Result<Vec<DirEntry>> {

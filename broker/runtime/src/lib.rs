@@ -5,10 +5,12 @@
 //! Wakers work from any thread. All of Millrace's `unsafe` is in this crate.
 #![allow(unsafe_code)]
 
+mod aligned;
 mod background;
 mod blocking;
 mod budget;
 mod cpus;
+mod direct;
 mod disk;
 mod executor;
 mod file;
@@ -21,11 +23,13 @@ mod tests;
 mod timer;
 mod unavailable;
 
+pub use aligned::AlignedBuffer;
 pub use async_task::Task;
 pub use background::in_background;
 pub use blocking::off_shard;
 pub use budget::{Budget, Permit};
 pub use cpus::{allowed_cpus, default_shard_count};
+pub use direct::DirectFile;
 pub use disk::RingDisk;
 pub use executor::{ShardThread, pause, spawn, start, task};
 pub use file::File;

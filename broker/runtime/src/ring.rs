@@ -119,6 +119,10 @@ impl Ring {
         (result, held.downcast().expect("the slot holds what was put in"))
     }
 
+    pub(crate) fn register<T>(&self, call: impl FnOnce(io_uring::Submitter<'_>) -> T) -> T {
+        call(self.ring.borrow().submitter())
+    }
+
     /// Reports each new event on `fd` until `unwatch`, which must come before `fd` closes.
     pub(crate) fn watch(&self, fd: RawFd, events: i16, observer: Rc<dyn Observer>) -> usize {
         let key = self.slots.borrow_mut().insert(Slot::Watch { fd, events, observer: Some(observer) });

@@ -191,3 +191,32 @@ fn background_work_rests_while_other_tasks_run() {
     });
     assert!(starts.join().windows(2).all(|pair| pair[1] - pair[0] >= 4 * STEP));
 }
+
+#[test]
+fn blocks_are_written_with_and_without_o_direct_and_registered_buffers() {
+    let folder = folder_on_disk();
+    let path = folder.path().join("blocks");
+    shard(async move || {
+        for (is_direct, len) in [(true, 4096), (true, 300 << 12), (false, 8192), (true, 8192)] {
+            std::fs::write(&path, "").unwrap();
+            let file = match is_direct {
+                true => DirectFile::open(&path).await.unwrap(),
+                false => DirectFile { file: RingDisk.open(&path, Open::Existing).await.unwrap(), is_direct },
+            };
+            let bytes = pattern(len);
+            file.write_durably(4096, &[&bytes[..7], &bytes[7..]]).await.unwrap();
+            assert!(std::fs::read(&path).unwrap() == [vec![0; 4096], bytes].concat());
+        }
+        // More than a ring has slots for.
+        let buffers: Vec<_> = (0..70).map(|_| AlignedBuffer::registered(4096).unwrap()).collect();
+        assert!(buffers[0].slot().is_some() && buffers[69].slot().is_none());
+        let file = DirectFile::open(&path).await.unwrap();
+        for (mut buffer, byte) in buffers.into_iter().zip(0..) {
+            buffer.bytes().fill(byte);
+            file.write(0, buffer, 4096, false).await.0.unwrap();
+            assert!(std::fs::read(&path).unwrap()[..4096] == [byte; 4096]);
+        }
+        assert!(AlignedBuffer::registered(4096).unwrap().slot().is_some(), "slots are given back");
+    })
+    .join();
+}

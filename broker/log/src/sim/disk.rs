@@ -262,6 +262,7 @@ fn names_in(path: &Path) -> Vec<String> {
 
 impl Disk for SimDisk {
     type File = SimFile;
+    type BlockFile = SimFile;
 
     async fn open(&self, path: &Path, how: Open) -> io::Result<SimFile> {
         self.perform(Operation::Open, |time| {
@@ -326,6 +327,15 @@ impl Disk for SimDisk {
             Ok(())
         })
         .await
+    }
+
+    async fn open_blocks(&self, path: &Path) -> io::Result<SimFile> {
+        self.open(path, Open::Existing).await
+    }
+
+    async fn write_durably(&self, file: &SimFile, position: u64, parts: &[&[u8]]) -> io::Result<()> {
+        crate::files::write_all(self, file, position, [&parts.concat().into()].into_iter()).await?;
+        self.sync(file).await
     }
 
     async fn list_dir(&self, path: &Path) -> io::Result<Vec<DirEntry>> {

@@ -1,5 +1,7 @@
 //! Runs the workloads of `bench/workloads` against Millrace and Apache Kafka. `docs/benchmarks.md` has the method.
 
+#[allow(dead_code, unused_imports, reason = "the runner does not call the loops yet")]
+mod bare;
 mod broker;
 mod measure;
 mod procfs;
@@ -31,6 +33,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Run the workloads, print a Markdown table and save JSON
     Run(Options),
+    /// Measure the machine's limit with a loop that only moves bytes, and print JSON
+    Bare(bare::Options),
+    #[command(hide = true)]
+    BareServer { load: String },
 }
 
 #[derive(Args)]
@@ -59,8 +65,12 @@ struct Options {
 }
 
 fn main() -> ExitCode {
-    let Command::Run(options) = Command::parse();
-    match run(&options) {
+    let outcome = match Command::parse() {
+        Command::Run(options) => run(&options),
+        Command::Bare(options) => bare::run(&options),
+        Command::BareServer { load } => bare::serve(&load),
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");

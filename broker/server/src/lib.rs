@@ -10,6 +10,7 @@ mod coordinator;
 mod descriptors;
 pub mod folders;
 mod handlers;
+mod hosting;
 mod listeners;
 mod node;
 mod partition;

@@ -5,12 +5,12 @@ use std::time::Duration;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
-use millrace_state::group::partition_for_group;
+use millrace_state::group::{self, partition_for_group};
 use millrace_state::metadata::{CONSUMER_OFFSETS_TOPIC, Image};
 use millrace_wire::ErrorCode;
 
 use super::Call;
-use crate::coordinator::ensure_offsets_topic;
+use crate::hosting::ensure_topic;
 
 const GROUP_KEY: i8 = 0;
 const TRANSACTION_KEY: i8 = 1;
@@ -28,7 +28,9 @@ pub async fn handle(call: &Call, request: FindCoordinatorRequest) -> FindCoordin
     }
     let image = match request.key_type {
         GROUP_KEY => {
-            let image = millrace_runtime::timeout(CREATION_PATIENCE, ensure_offsets_topic(&call.shard)).await;
+            let image =
+                millrace_runtime::timeout(CREATION_PATIENCE, ensure_topic::<group::Coordinator>(&call.shard))
+                    .await;
             image.and_then(Result::ok).ok_or(NOT_AVAILABLE)
         }
         // An error that producers don't retry, so that the user sees the message at once.

@@ -7,6 +7,7 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use millrace_state::controller::{Command, Layout, MAX_PARTITIONS_PER_COMMAND, NewTopic};
+use millrace_state::group;
 use millrace_state::metadata::{
     CONSUMER_OFFSETS_TOPIC, Image, NO_LEADER, PartitionImage, TopicImage, is_internal_topic,
     validate_topic_name,
@@ -18,7 +19,7 @@ use super::admin::{
     ALL_CLUSTER_OPERATIONS, ALL_TOPIC_OPERATIONS, absence, admin_broker, broker_ids, change_topics,
     is_reachable, offline_replicas, text, topic_name,
 };
-use crate::coordinator::offsets_topic;
+use crate::hosting::Machine;
 
 const FIRST_VERSION_WITH_IDS: i16 = 12;
 const FIRST_VERSION_WITH_LISTENER_ERROR: i16 = 6;
@@ -121,7 +122,7 @@ async fn create_missing(call: &Call, wanted: &IndexSet<Wanted>) -> Refused {
 fn first_use(call: &Call, name: &str) -> Option<NewTopic> {
     let config = &call.shard.node.config;
     if name == CONSUMER_OFFSETS_TOPIC {
-        return Some(offsets_topic(config));
+        return Some(group::Coordinator::new_topic(config));
     }
     let (partitions, replication_factor) = (config.num_partitions, config.default_replication_factor);
     (!is_internal_topic(name) && validate_topic_name(name).is_ok()).then(|| NewTopic {

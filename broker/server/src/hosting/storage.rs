@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use millrace_log::LogError;
 use millrace_runtime::{now_ms, pause};
-use millrace_state::group::Loader;
 use millrace_state::group::records::{EncodedRecord, RecordError};
 use millrace_wire::ErrorCode;
 use millrace_wire::batch::{BatchBuilder, BatchError, BatchHeader, Compression, Records, split_batches};
 
+use super::Machine;
 use crate::partition::Partition;
 use crate::watch::Watch;
 
@@ -28,11 +28,11 @@ pub enum LoadError {
 
 /// Reads to the log's end, since an earlier leader may have acknowledged more than the high watermark shows here.
 /// It returns only once all of that is committed.
-pub async fn load(partition: &Partition, buffer_bytes: u32) -> Result<Loader, LoadError> {
+pub async fn load<M: Machine>(partition: &Partition, buffer_bytes: u32) -> Result<M::Loader, LoadError> {
     let log = partition.log();
     // The last coordinator's final batch may still be on its way to the disk.
     until(partition, || log.next_offset() == log.end_offset()).await;
-    let mut loader = Loader::default();
+    let mut loader = M::Loader::default();
     let mut offset = log.start_offset();
     while offset < log.end_offset() {
         let bytes = log.read_bytes(offset, buffer_bytes).await?;
@@ -41,9 +41,7 @@ pub async fn load(partition: &Partition, buffer_bytes: u32) -> Result<Loader, Lo
         }
         for batch in split_batches(&bytes) {
             let (header, batch) = batch.map_err(|error| LoadError::Batch(offset, error))?;
-            if !header.has(BatchHeader::CONTROL) {
-                replay(&mut loader, header.base_offset, batch)?;
-            }
+            M::replay(&mut loader, &header, batch)?;
             offset = header.next_offset();
             pause().await;
         }
@@ -60,11 +58,16 @@ async fn until(partition: &Partition, holds: impl Fn() -> bool) {
     }
 }
 
-fn replay(loader: &mut Loader, base_offset: i64, batch: &[u8]) -> Result<(), LoadError> {
-    let damaged = |error| LoadError::Batch(base_offset, error);
+/// Gives each record's key and value to `apply`.
+pub fn replay(
+    header: &BatchHeader,
+    batch: &[u8],
+    mut apply: impl FnMut(&[u8], Option<&[u8]>) -> Result<(), RecordError>,
+) -> Result<(), LoadError> {
+    let damaged = |error| LoadError::Batch(header.base_offset, error);
     let mut records = Records::new(batch).map_err(damaged)?;
     while let Some(record) = records.next_record().map_err(damaged)? {
-        let replayed = loader.replay(record.key.unwrap_or_default(), record.value);
+        let replayed = apply(record.key.unwrap_or_default(), record.value);
         replayed.map_err(|error| LoadError::Record(record.offset, error))?;
     }
     Ok(())

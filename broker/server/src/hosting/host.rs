@@ -7,22 +7,17 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use futures_channel::oneshot;
 use futures_lite::FutureExt;
 use millrace_runtime::{self as runtime, Signal};
-use millrace_state::group::{
-    Assignor, Coordinator, GroupConfig, MigrationPolicy, Output, Reply, Ticket, Time, TopicChanges,
-};
-use millrace_state::metadata::Image;
+use millrace_state::group::{Ticket, Time};
 use millrace_wire::ErrorCode;
 use tracing::{error, info};
 
-use super::storage;
-use crate::config::{self, GroupSettings};
+use super::{Machine, storage};
 use crate::partition::Partition;
 use crate::shard::Shard;
 
@@ -32,9 +27,9 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(30);
 const LONGEST_SLEEP_MS: i64 = 3_600_000;
 
-enum State {
+enum State<M: Machine> {
     Loading,
-    Serving(Box<Serving>),
+    Serving(Box<Serving<M>>),
     Unavailable(ErrorCode),
 }
 
@@ -42,13 +37,13 @@ enum State {
 type Answer<T> = oneshot::Sender<Result<T, ErrorCode>>;
 
 fn give<T>(answer: Answer<T>, result: Result<T, ErrorCode>) {
-    // This fails if the client has gone, which changes nothing for the group.
+    // This fails if the client has gone, which changes nothing for the coordinator.
     let _ = answer.send(result);
 }
 
-struct Serving {
-    coordinator: Coordinator,
-    parked: HashMap<Ticket, Answer<Reply>>,
+struct Serving<M: Machine> {
+    coordinator: M,
+    parked: HashMap<Ticket, Answer<M::Reply>>,
     last_ticket: u64,
     /// Answers that the next write releases.
     held: Vec<Answer<()>>,
@@ -57,7 +52,7 @@ struct Serving {
     alarm_ms: i64,
 }
 
-impl Serving {
+impl<M: Machine> Serving<M> {
     fn refuse_all(&mut self, code: ErrorCode) {
         self.held.drain(..).for_each(|answer| give(answer, Err(code)));
         self.parked.drain().for_each(|(_, answer)| give(answer, Err(code)));
@@ -70,17 +65,17 @@ impl Serving {
     }
 }
 
-pub struct Host {
-    partition: Rc<Partition>,
+pub struct Host<M: Machine> {
+    pub partition: Rc<Partition>,
     leader_epoch: i32,
     started: Instant,
-    state: RefCell<State>,
+    state: RefCell<State<M>>,
     is_closed: Cell<bool>,
     loaded: Signal,
     wake_task: Signal,
 }
 
-impl Host {
+impl<M: Machine> Host<M> {
     pub fn start(shard: &Rc<Shard>, partition: Rc<Partition>) -> Rc<Self> {
         let host = Rc::new(Self {
             leader_epoch: partition.leader_epoch(),
@@ -111,7 +106,7 @@ impl Host {
         self.wake_task.raise();
     }
 
-    fn enter(&self, state: State) {
+    fn enter(&self, state: State<M>) {
         self.state.replace(state);
         self.loaded.raise();
     }
@@ -120,7 +115,7 @@ impl Host {
         Time { steady_ms: self.started.elapsed().as_millis() as i64, unix_ms: runtime::now_ms() }
     }
 
-    fn with_serving<T>(&self, action: impl FnOnce(&mut Serving) -> T) -> Result<T, ErrorCode> {
+    fn with_serving<T>(&self, action: impl FnOnce(&mut Serving<M>) -> T) -> Result<T, ErrorCode> {
         match &mut *self.state.borrow_mut() {
             _ if !self.still_leads() => Err(ErrorCode::NotCoordinator),
             State::Loading => Err(ErrorCode::CoordinatorLoadInProgress),
@@ -129,7 +124,7 @@ impl Host {
         }
     }
 
-    fn handle<T>(&self, event: impl FnOnce(&mut Serving) -> T) -> Result<T, ErrorCode> {
+    fn handle<T>(&self, event: impl FnOnce(&mut Serving<M>) -> T) -> Result<T, ErrorCode> {
         self.with_serving(|serving| {
             serving.coordinator.advance(self.now());
             let result = event(serving);
@@ -140,9 +135,9 @@ impl Host {
         })
     }
 
-    /// A coordinator that is loading takes the newest image when it is done.
-    pub fn apply_image(&self, image: &Arc<Image>, changes: &TopicChanges) {
-        let _ = self.handle(|serving| serving.coordinator.apply_image(image.clone(), changes));
+    /// Runs `step` at once, or fails if the coordinator is not serving. What it sees may not be committed yet.
+    pub fn tell<T>(&self, step: impl FnOnce(&mut M) -> T) -> Result<T, ErrorCode> {
+        self.handle(|serving| step(&mut serving.coordinator))
     }
 
     async fn wait_for_load(&self) {
@@ -152,7 +147,8 @@ impl Host {
         }
     }
 
-    pub async fn ask<T>(&self, step: impl FnOnce(&mut Coordinator) -> T) -> Result<T, ErrorCode> {
+    /// Gives the result of `step` once all that it wrote or read is committed.
+    pub async fn ask<T>(&self, step: impl FnOnce(&mut M) -> T) -> Result<T, ErrorCode> {
         self.wait_for_load().await;
         let (result, hold) = self.handle(|serving| {
             let result = step(&mut serving.coordinator);
@@ -169,7 +165,7 @@ impl Host {
         Ok(result)
     }
 
-    pub async fn park(&self, step: impl FnOnce(&mut Coordinator, Ticket)) -> Result<Reply, ErrorCode> {
+    pub async fn park(&self, step: impl FnOnce(&mut M, Ticket)) -> Result<M::Reply, ErrorCode> {
         self.wait_for_load().await;
         let (sender, reply) = oneshot::channel();
         self.handle(|serving| {
@@ -182,40 +178,36 @@ impl Host {
     }
 
     /// Ends when this broker no longer leads in the same epoch.
-    async fn run(&self, shard: &Shard) {
+    async fn run(self: &Rc<Self>, shard: &Rc<Shard>) {
         let mut retry = FIRST_RETRY;
-        let commit_timeout = Duration::from_millis(shard.node.config.groups.offsets_commit_timeout_ms as u64);
         while self.still_leads() {
             self.enter(State::Loading);
             if let Err(error) = self.load(shard).await {
-                error!("cannot load the groups in {}: {error}", self.partition);
+                error!("cannot load the {} in {}: {error}", M::CONTENTS, self.partition);
                 self.enter(State::Unavailable(ErrorCode::CoordinatorNotAvailable));
                 retry = (retry * 2).min(LAST_RETRY);
                 runtime::sleep(retry).await;
                 continue;
             }
             retry = FIRST_RETRY;
-            let Err(cause) = self.serve(commit_timeout).await;
+            let Err(cause) = self.serve(shard).await;
             if !self.still_leads() {
                 return;
             }
-            let partition = &self.partition;
+            let (partition, contents) = (&self.partition, M::CONTENTS);
             shard
                 .complaints
-                .warn(format_args!("cannot write to {partition}, so its groups are reloaded: {cause}"));
+                .warn(format_args!("cannot write to {partition}, so its {contents} are reloaded: {cause}"));
             self.enter(State::Loading);
             runtime::sleep(FIRST_RETRY).await;
         }
     }
 
     async fn load(&self, shard: &Shard) -> Result<(), storage::LoadError> {
-        let settings = &shard.node.config.groups;
-        let loader = storage::load(&self.partition, settings.offsets_load_buffer_size as u32).await?;
-        let max_batch_bytes = self.partition.settings().log.max_segment_bytes() as usize;
-        let config = GroupConfig { max_batch_bytes, ..group_config(settings) };
-        let coordinator = loader.finish(config, shard.image(), self.now(), fresh_seed());
-        if coordinator.group_count() > 0 {
-            info!("groups loaded from {}: {}", self.partition, coordinator.group_count());
+        let loader = storage::load::<M>(&self.partition, M::load_buffer_bytes(&shard.node.config)).await?;
+        let coordinator = M::loaded(loader, shard, &self.partition, self.now());
+        if coordinator.count() > 0 {
+            info!("{} loaded from {}: {}", M::CONTENTS, self.partition, coordinator.count());
         }
         self.enter(State::Serving(Box::new(Serving {
             coordinator,
@@ -228,21 +220,25 @@ impl Host {
         Ok(())
     }
 
-    async fn serve(&self, commit_timeout: Duration) -> Result<std::convert::Infallible, ErrorCode> {
+    async fn serve(self: &Rc<Self>, shard: &Rc<Shard>) -> Result<std::convert::Infallible, ErrorCode> {
+        let commit_timeout = M::commit_timeout(&shard.node.config);
         loop {
-            let (Output { records, replies }, held) = self.with_serving(|serving| {
+            let (output, held) = self.with_serving(|serving| {
                 serving.coordinator.advance(self.now());
                 serving.is_writing = true;
                 (serving.coordinator.take_output(), std::mem::take(&mut serving.held))
             })?;
-            let stored = runtime::timeout(commit_timeout, storage::append(&self.partition, records)).await;
-            if let Err(cause) = stored.unwrap_or(Err(ErrorCode::RequestTimedOut)) {
-                self.with_serving(|serving| {
-                    serving.held.extend(held);
-                    serving.refuse_all(code_for_clients(cause));
-                })?;
-                return Err(cause);
-            }
+            let stored = runtime::timeout(commit_timeout, M::write(shard, self, output)).await;
+            let replies = match stored.unwrap_or(Err(ErrorCode::RequestTimedOut)) {
+                Ok(replies) => replies,
+                Err(cause) => {
+                    self.with_serving(|serving| {
+                        serving.held.extend(held);
+                        serving.refuse_all(code_for_clients(cause));
+                    })?;
+                    return Err(cause);
+                }
+            };
             let alarm_ms = self.with_serving(|serving| {
                 serving.is_writing = false;
                 held.into_iter().for_each(|answer| give(answer, Ok(())));
@@ -263,43 +259,10 @@ impl Host {
     }
 }
 
-/// Group clients know no produce errors. Both of these make them find their coordinator and try again.
+/// A coordinator's clients know no produce errors. Both of these make them find their coordinator and try again.
 fn code_for_clients(cause: ErrorCode) -> ErrorCode {
     match cause {
         ErrorCode::NotLeaderOrFollower | ErrorCode::KafkaStorageError => ErrorCode::NotCoordinator,
         _ => ErrorCode::CoordinatorNotAvailable,
-    }
-}
-
-fn fresh_seed() -> u64 {
-    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-    high ^ low
-}
-
-fn group_config(settings: &GroupSettings) -> GroupConfig {
-    use config::MigrationPolicy::{Bidirectional, Downgrade, Upgrade};
-    let policy = settings.group_consumer_migration_policy;
-    GroupConfig {
-        classic_min_session_timeout_ms: settings.group_min_session_timeout_ms,
-        classic_max_session_timeout_ms: settings.group_max_session_timeout_ms,
-        classic_initial_rebalance_delay_ms: settings.group_initial_rebalance_delay_ms,
-        classic_max_size: settings.group_max_size as usize,
-        consumer_session_timeout_ms: settings.group_consumer_session_timeout_ms,
-        consumer_heartbeat_interval_ms: settings.group_consumer_heartbeat_interval_ms,
-        consumer_assignment_interval_ms: settings.group_consumer_assignment_interval_ms,
-        consumer_max_size: settings.group_consumer_max_size as usize,
-        consumer_assignors: settings
-            .group_consumer_assignors
-            .iter()
-            .filter_map(|name| Assignor::named(name))
-            .collect(),
-        migration: MigrationPolicy {
-            upgrade: matches!(policy, Bidirectional | Upgrade),
-            downgrade: matches!(policy, Bidirectional | Downgrade),
-        },
-        offset_metadata_max_bytes: settings.offset_metadata_max_bytes as usize,
-        offsets_retention_ms: i64::from(settings.offsets_retention_minutes) * 60_000,
-        offsets_retention_check_interval_ms: settings.offsets_retention_check_interval_ms,
-        ..GroupConfig::default()
     }
 }

@@ -72,6 +72,8 @@ pub struct Goal {
 #[derive(Default)]
 pub struct Check {
     pub latencies: Latencies,
+    /// Without the warm-up's records. Empty if there is no warm-up.
+    pub steady_latencies: Latencies,
     pub missing: u64,
     pub duplicated: u64,
     pub reordered: u64,
@@ -117,6 +119,9 @@ impl Check {
         if let Some(mark) = mark.filter(|mark| Some(mark.run_id) == plan.run_id && mark.index < plan.records)
         {
             let latency_us = plan.now_us().saturating_sub(mark.sent_us);
+            if (1..=mark.index).contains(&plan.warmup_records) {
+                self.steady_latencies.record(latency_us);
+            }
             self.observe(fetched.partition, mark.index % plan.producers, mark.index, latency_us);
         }
     }

@@ -79,6 +79,15 @@ impl<'a> Report<'a> {
         kinds
     }
 
+    fn steady_latencies(&self) -> Vec<(&'static str, &Latencies)> {
+        let Some(steady) = &self.steady else { return Vec::new() };
+        let mut kinds =
+            vec![("steady_state.send", &steady.from_send), ("steady_state.scheduled", &steady.from_schedule)];
+        kinds.extend(self.check.as_ref().map(|check| ("steady_state.end_to_end", &check.steady_latencies)));
+        kinds.retain(|(_, latencies)| latencies.count() > 0);
+        kinds
+    }
+
     pub fn print(&self) {
         kafka_line!("{}", self.total.kafka_line(""));
         if let Some(steady) = &self.steady {
@@ -143,6 +152,10 @@ impl<'a> Report<'a> {
         }
         json["latency_us"]["end_to_end"] = self.check.as_ref().map(|check| check.latencies.to_json()).into();
         json["steady_state"] = self.steady.as_ref().map(Tally::to_json).into();
+        if self.steady.is_some() {
+            json["steady_state"]["latency_us"]["end_to_end"] =
+                self.check.as_ref().map(|check| check.steady_latencies.to_json()).into();
+        }
         json["end_to_end"] = json!(self.check.as_ref().map(|check| json!({
             "received": check.latencies.count(),
             "missing": check.missing,
@@ -159,7 +172,8 @@ impl<'a> Report<'a> {
     }
 
     pub fn to_interval_log(&self, started: SystemTime) -> anyhow::Result<Vec<u8>> {
-        latency::interval_log(&self.latencies(), started, Duration::from_secs_f64(self.total.elapsed_s()))
+        let kinds = [self.latencies(), self.steady_latencies()].concat();
+        latency::interval_log(&kinds, started, Duration::from_secs_f64(self.total.elapsed_s()))
     }
 
     /// An error unless every record was sent, acknowledged and, if checked, read back.

@@ -50,9 +50,10 @@ fn standard_output_holds_kafkas_lines_alone() {
     let late_s = ended.json["latency_us"]["scheduled"]["max"].as_f64().unwrap() / 1e6;
     assert!(ended.json["elapsed_s"].as_f64().unwrap() + late_s > 0.298, "it ran ahead: {}", ended.json);
 
-    let ended = run(&broker, "--num-records 30 --warmup-records 10").succeeded();
+    let ended = run(&broker, "--num-records 30 --warmup-records 10 --end-to-end").succeeded();
     assert_eq!(ended.shapes().pop().unwrap(), SUMMARY.replacen("N ", "N steady state ", 1));
     assert_eq!([&ended.json["records"], &ended.json["steady_state"]["records"]], [30, 20]);
+    assert_eq!(ended.json["steady_state"]["latency_us"]["end_to_end"]["count"], 20);
 }
 
 #[test]

@@ -1,147 +1,155 @@
-//! One broker of either system, on free loopback ports and in a temporary folder.
+//! Child processes, and one broker of either system.
 
 use std::fs::{self, File};
 use std::net::{TcpListener, TcpStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
-use clap::ValueEnum;
-use millrace_client::{Message, Producer, ProducerConfig, Settings, now_ms};
-use tempfile::TempDir;
+use anyhow::{Context, bail, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 
+use crate::cluster::{PATIENCE, Spec};
+use crate::kafka;
+use crate::results::System;
 use crate::rig::{self, Rig};
-use crate::workload::Workload;
 
-const START_TIMEOUT: Duration = Duration::from_secs(120);
-const KAFKA_SETTINGS: &str = include_str!("../kafka.properties");
-const KAFKA_CLUSTER_ID: &str = "bWlsbHJhY2UtYmVuY2gtMQ";
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum System {
-    Millrace,
-    Kafka,
-}
-
-impl System {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Millrace => "Millrace",
-            Self::Kafka => "Kafka",
-        }
-    }
-
-    pub fn key(self) -> String {
-        self.name().to_lowercase()
-    }
-}
-
-/// Dropping it ends the process and deletes its data.
-pub struct Broker {
-    pub system: System,
-    pub address: String,
-    pub time_to_first_produce: Duration,
+/// Killed when dropped.
+pub struct Process {
     child: Child,
-    pub home: TempDir,
+    log: PathBuf,
 }
 
-impl Broker {
-    /// Returns once the broker has acknowledged a record.
-    pub fn start(rig: &Rig, system: System, workload: &Workload) -> anyhow::Result<Self> {
-        let home = tempfile::Builder::new().prefix(&format!("{}-", system.key())).tempdir_in(&rig.data)?;
-        let [address, controller] = free_addresses()?;
-        let settings = match system {
-            System::Millrace => format!("listeners=PLAINTEXT://{address}"),
-            System::Kafka => format!(
-                "{KAFKA_SETTINGS}listeners=PLAINTEXT://{address},CONTROLLER://{controller}\n\
-                 controller.quorum.bootstrap.servers={controller}"
-            ),
-        };
-        // Relative to the broker's working folder, which spares escaping a path.
-        let lines = [settings, "log.dirs=data".to_owned()].into_iter().chain(workload.settings_of(system));
-        fs::write(home.path().join("server.properties"), lines.collect::<Vec<_>>().join("\n"))?;
-        let mut command = match system {
-            System::Millrace => Command::new(std::path::absolute(rig.binaries.join("millrace"))?),
-            System::Kafka => {
-                let mut format = rig::kafka_script();
-                format.args(["storage", "format", "--standalone", "--config", "server.properties"]);
-                rig::output_of(format.args(["--cluster-id", KAFKA_CLUSTER_ID]).current_dir(&home))?;
-                rig::kafka_script()
-            }
-        };
-        let log = File::create(home.path().join("log"))?;
-        command.args(["server", "server.properties"]).current_dir(&home);
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        rig.write_back()?;
-
-        let started = Instant::now();
-        let child = rig::spawn_on(&rig.broker_cpus, &mut command)?;
-        let mut broker = Self { system, address, time_to_first_produce: Duration::ZERO, child, home };
-        let outcome = broker.wait_for_port(rig).and_then(|()| broker.produce_one());
-        broker.time_to_first_produce = started.elapsed();
-        outcome
-            .with_context(|| format!("{} did not start. Its log ends:\n{}", system.name(), broker.log()))?;
-        Ok(broker)
+impl Process {
+    /// All that it prints goes to `log`.
+    pub fn spawn(cpus: &[usize], command: &mut Command, log: PathBuf) -> anyhow::Result<Self> {
+        let file = File::create(&log)?;
+        command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
+        Ok(Self { child: rig::spawn_on(cpus, command)?, log })
     }
 
-    pub fn pid(&self) -> u32 {
-        self.child.id()
+    /// Waits for its success, and returns what it printed.
+    pub fn finish(mut self) -> anyhow::Result<String> {
+        let status = self.child.wait()?;
+        ensure!(status.success(), "it ended with {status}:\n{}", self.last_lines());
+        Ok(self.printed())
     }
 
-    pub fn data(&self) -> PathBuf {
-        self.home.path().join("data")
+    pub fn has_ended(&mut self) -> anyhow::Result<bool> {
+        Ok(self.child.try_wait()?.is_some())
     }
 
-    fn wait_for_port(&mut self, rig: &Rig) -> anyhow::Result<()> {
-        let started = Instant::now();
-        while TcpStream::connect(&self.address).is_err() {
-            if let Some(status) = self.child.try_wait()? {
-                bail!("it ended with {status}");
-            } else if started.elapsed() > START_TIMEOUT {
-                bail!("it did not listen within {START_TIMEOUT:?}");
-            }
-            // Fine for a quick start, and no burden on a slow one.
-            rig.pause(started.elapsed() / 100)?;
-        }
-        Ok(())
+    fn printed(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
-    /// To a topic that the broker creates on demand.
-    fn produce_one(&self) -> anyhow::Result<()> {
-        let mut settings = Settings::new();
-        settings.set("bootstrap.servers", &self.address);
-        settings.set("retry.backoff.ms", "5");
-        let mut producer = Producer::new(ProducerConfig::from_settings(settings)?.0)?;
-        let topic = producer.topic("first")?;
-        let value = Some(&b"first"[..]);
-        producer.send(
-            &Message { topic, partition: None, timestamp: now_ms(), key: None, value, headers: &[] },
-            (),
-        )?;
-        producer.flush()?;
-        let mut failure = None;
-        producer.deliveries(|delivery| failure = delivery.outcome.err().cloned());
-        Ok(failure.map_or(Ok(()), Err)?)
-    }
-
-    fn log(&self) -> String {
-        let log = fs::read_to_string(self.home.path().join("log")).unwrap_or_default();
+    fn last_lines(&self) -> String {
+        let log = self.printed();
         let lines: Vec<_> = log.lines().collect();
         lines[lines.len().saturating_sub(20)..].join("\n")
     }
 }
 
-impl Drop for Broker {
+impl Drop for Process {
     fn drop(&mut self) {
-        // Its data is about to be deleted, so a clean stop would gain nothing.
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
 }
 
-pub fn free_addresses<const N: usize>() -> anyhow::Result<[String; N]> {
-    let bound: Vec<_> = (0..N).map(|_| TcpListener::bind("127.0.0.1:0")).collect::<Result<_, _>>()?;
-    let addresses: Vec<_> = bound.iter().map(TcpListener::local_addr).collect::<Result<_, _>>()?;
-    Ok(std::array::from_fn(|index| addresses[index].to_string()))
+/// A node that is a broker and a controller, with a folder of its own.
+pub struct Broker {
+    pub address: String,
+    command: Command,
+    home: PathBuf,
+    process: Option<Process>,
+}
+
+impl Broker {
+    /// Writes the settings of each of a cluster's brokers. Their ids are their positions.
+    pub fn prepare_all(rig: &Rig, spec: &Spec, folder: &Path) -> anyhow::Result<Vec<Self>> {
+        let addresses = free_addresses(2 * spec.brokers as usize)?;
+        let (for_clients, for_nodes) = addresses.split_at(spec.brokers as usize);
+        let voters: Vec<_> =
+            for_nodes.iter().zip(0..).map(|(address, id)| format!("{id}@{address}")).collect();
+        let prepare = |(id, address): (usize, &String)| {
+            let mut lines = vec![
+                format!("node.id={id}"),
+                // Relative to the broker's working folder, which spares escaping a path.
+                "log.dirs=data".to_owned(),
+                format!("listeners=PLAINTEXT://{address}"),
+            ];
+            if spec.brokers > 1 || spec.system == System::Kafka {
+                lines[2] += &format!(",CONTROLLER://{}", for_nodes[id]);
+                lines.push("controller.listener.names=CONTROLLER".to_owned());
+                lines.push(format!("controller.quorum.voters={}", voters.join(",")));
+            }
+            if spec.system == System::Kafka {
+                lines.push(kafka::settings(spec, rig.broker_cpus.len()));
+            }
+            lines.extend(spec.settings.iter().map(|(key, value)| format!("{key}={value}")));
+            let home = folder.join(id.to_string());
+            fs::create_dir(&home)?;
+            fs::write(home.join("server.properties"), lines.join("\n"))?;
+            let mut command = if spec.system == System::Kafka {
+                kafka::format(rig, id, &home)?;
+                kafka::server_script(spec.variant)
+            } else {
+                Command::new(rig.binaries.join("millrace"))
+            };
+            command.args(["server", "server.properties"]).current_dir(&home);
+            Ok(Self { address: address.clone(), command, home, process: None })
+        };
+        for_clients.iter().enumerate().map(prepare).collect()
+    }
+
+    pub fn spawn(&mut self, rig: &Rig) -> anyhow::Result<()> {
+        self.process = Some(Process::spawn(&rig.broker_cpus, &mut self.command, self.home.join("log"))?);
+        Ok(())
+    }
+
+    /// As `kill -9` does. Returns once the process is gone.
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        self.process.as_ref().map(|process| process.child.id())
+    }
+
+    pub fn signal(&mut self, signal: Signal) -> anyhow::Result<()> {
+        self.check_alive()?;
+        let Some(process) = &self.process else { return Ok(()) };
+        Ok(kill_process(Pid::from_child(&process.child), signal)?)
+    }
+
+    pub fn data(&self) -> PathBuf {
+        self.home.join("data")
+    }
+
+    /// Fails if it ended without being killed.
+    pub fn check_alive(&mut self) -> anyhow::Result<()> {
+        let Some(process) = &mut self.process else { return Ok(()) };
+        if let Some(status) = process.child.try_wait()? {
+            bail!("a broker ended with {status}. Its log ends:\n{}", process.last_lines());
+        }
+        Ok(())
+    }
+
+    pub fn wait_for_port(&mut self, rig: &Rig) -> anyhow::Result<()> {
+        let started = Instant::now();
+        while TcpStream::connect(&self.address).is_err() {
+            self.check_alive()?;
+            let log = || self.process.as_ref().map(Process::last_lines).unwrap_or_default();
+            ensure!(started.elapsed() < PATIENCE, "a broker does not listen. Its log ends:\n{}", log());
+            // Fine for a quick start, and no burden on a slow one.
+            rig.pause((started.elapsed() / 100).min(Duration::from_millis(50)))?;
+        }
+        Ok(())
+    }
+}
+
+fn free_addresses(count: usize) -> anyhow::Result<Vec<String>> {
+    let bound: Result<Vec<_>, _> = (0..count).map(|_| TcpListener::bind("127.0.0.1:0")).collect();
+    bound.context("no port is free")?.iter().map(|listener| Ok(listener.local_addr()?.to_string())).collect()
 }

@@ -1,25 +1,27 @@
 //! What all workloads share: the binaries, the data folder, and who gets which CPUs.
 
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use anyhow::{Context, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use signal_hook::consts::{SIGINT, SIGTERM};
-
-use crate::broker::System;
+use tempfile::TempDir;
 
 /// With fewer, a broker and loadgen share them all.
 const CPUS_TO_DIVIDE: usize = 4;
+const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Rig {
-    pub systems: Vec<System>,
     pub binaries: PathBuf,
-    pub data: PathBuf,
+    /// Holds all that the run writes, but for its results.
+    pub data: TempDir,
     pub broker_cpus: Vec<usize>,
     pub loadgen_cpus: Vec<usize>,
     interrupted: Arc<AtomicBool>,
@@ -34,12 +36,19 @@ pub fn kafka_script() -> Command {
 }
 
 impl Rig {
-    pub fn set_up(systems: Vec<System>, binaries: Option<PathBuf>, data: PathBuf) -> anyhow::Result<Self> {
-        let binaries = binaries.map_or_else(build_binaries, Ok)?;
-        if systems.contains(&System::Kafka) {
-            output_of(kafka_script().arg("setup").stderr(Stdio::inherit()))?;
+    pub fn set_up(binaries: Option<PathBuf>, data: &Path) -> anyhow::Result<Self> {
+        let binaries = path::absolute(binaries.map_or_else(build_binaries, Ok)?)?;
+        for program in ["millrace", "loadgen"] {
+            ensure!(binaries.join(program).is_file(), "{binaries:?} holds no {program}");
         }
-        fs::create_dir_all(&data).with_context(|| format!("cannot create {data:?}"))?;
+        let create = || {
+            fs::create_dir_all(data)?;
+            tempfile::Builder::new().prefix("run-").tempdir_in(path::absolute(data)?)
+        };
+        let data = create().with_context(|| format!("cannot create {data:?}"))?;
+        // A thousand producers need more files than the usual soft limit.
+        let files = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
         let allowed = sched_getaffinity(None)?;
         let mut broker_cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
         let loadgen_cpus = match broker_cpus.len() {
@@ -51,13 +60,36 @@ impl Rig {
         for signal in [SIGINT, SIGTERM] {
             signal_hook::flag::register(signal, interrupted.clone())?;
         }
-        Ok(Self { systems, binaries, data, broker_cpus, loadgen_cpus, interrupted })
+        Ok(Self { binaries, data, broker_cpus, loadgen_cpus, interrupted })
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupted.load(Ordering::Relaxed)
     }
 
     /// Sleeps, or fails after Ctrl-C.
-    pub fn pause(&self, duration: Duration) -> anyhow::Result<()> {
-        ensure!(!self.interrupted.load(Ordering::Relaxed), "interrupted");
-        thread::sleep(duration);
+    pub fn pause(&self, mut duration: Duration) -> anyhow::Result<()> {
+        loop {
+            ensure!(!self.is_interrupted(), "interrupted");
+            if duration.is_zero() {
+                return Ok(());
+            }
+            thread::sleep(duration.min(LONGEST_SLEEP));
+            duration = duration.saturating_sub(LONGEST_SLEEP);
+        }
+    }
+
+    pub fn wait_until(
+        &self,
+        what: &str,
+        patience: Duration,
+        mut is_so: impl FnMut() -> anyhow::Result<bool>,
+    ) -> anyhow::Result<()> {
+        let started = Instant::now();
+        while !is_so()? {
+            ensure!(started.elapsed() < patience, "gave up waiting until {what}");
+            self.pause(POLL_INTERVAL.min(started.elapsed()))?;
+        }
         Ok(())
     }
 

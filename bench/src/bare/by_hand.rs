@@ -47,9 +47,9 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
 
     let mut server = Server::start(&options.load, &data, &server_cpus)?;
     let machine_cpu_s = || anyhow::Ok(procfs::machine_cpu_s()? - procfs::own_cpu_s()?);
-    let (machine_before_s, server_before_s) = (machine_cpu_s()?, procfs::process_cpu_s(server.pid())?);
+    let (machine_before_s, clock) = (machine_cpu_s()?, procfs::CpuClock::start(server.pid())?);
     let outcome = server.drive(&client_cpus, &go_on)?;
-    let server_s = (procfs::process_cpu_s(server.pid())? - server_before_s).max(procfs::tick_s());
+    let server_s = clock.elapsed_s()?.max(1e-6);
     rustix::fs::syncfs(fs::File::open(&data)?)?;
     let machine_s = (machine_cpu_s()? - machine_before_s).max(server_s);
 

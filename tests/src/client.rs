@@ -65,6 +65,23 @@ impl Client {
         Ok(sent)
     }
 
+    /// For a version that `kafka-protocol` lacks, whose response is laid out as that of `known_version`.
+    /// `edit` changes the frame of that version.
+    pub fn call_edited<R: Request>(
+        &mut self,
+        request: &R,
+        (known_version, version): (i16, i16),
+        edit: impl FnOnce(&mut Vec<u8>),
+    ) -> R::Response {
+        let (mut frame, sent) = self.frame(request, known_version);
+        edit(&mut frame);
+        let length = frame.len() as u32 - 4;
+        (&mut frame[..]).put_u32(length);
+        (&mut frame[6..]).put_i16(version);
+        self.stream.write_all(&frame).expect("the request is sent");
+        self.receive(sent)
+    }
+
     /// The request's whole frame, for the caller to send.
     pub fn frame<R: Request>(&mut self, request: &R, version: i16) -> (Vec<u8>, Sent<R>) {
         let correlation_id = self.next_correlation_id;

@@ -7,6 +7,7 @@ mod client;
 pub mod cluster;
 pub mod configs;
 pub mod groups;
+pub mod markers;
 pub mod records;
 pub mod requests;
 

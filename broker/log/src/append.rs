@@ -63,7 +63,7 @@ impl<D: Disk> Log<D> {
         let header = BatchHeader { base_offset: state.next_offset, leader_epoch, ..*header };
         batch::assign_offset(&mut batch, header.base_offset, leader_epoch);
         state.epochs.begin(leader_epoch, header.base_offset);
-        state.producers.add(&header, now_ms);
+        state.producers.add(&header, &batch, now_ms);
         state.next_offset = header.next_offset();
         state.queued.push(Queued { bytes: batch.freeze(), header });
         let stamped = header.has(BatchHeader::LOG_APPEND_TIME);
@@ -187,7 +187,7 @@ impl<D: Disk> Log<D> {
         }
 
         let state = &mut *self.state.borrow_mut();
-        state.producers.settle(end.offset);
+        state.settle(segment);
         state.progress.bytes_past_checkpoint += len;
         if end.offset > state.progress.flushed_offset {
             state.progress.unflushed_since_ms.get_or_insert(now_ms);

@@ -1,20 +1,25 @@
-//! The log's own two file formats. Changing a field here, or in a type that it holds, needs a new version.
+//! The log's own file formats. Changing a field here, or in a type that it holds, needs a new version.
 
 use std::path::Path;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use millrace_wire::envelope;
 use rkyv::rancor;
 
+use crate::aborted::ListedAborts;
 use crate::epochs::EpochStart;
 use crate::error::LogError;
 use crate::index::Mark;
-use crate::producers::Producer;
-use crate::segment::{MAX_OFFSET, Summary};
+use crate::producers::{Producer, Producers, SavedTransactions};
+use crate::segment::{MAX_OFFSET, Segment, Summary};
 
 const CHECKPOINT_TYPE: u16 = 1;
 const INDEX_TYPE: u16 = 2;
+const TRANSACTIONS_TYPE: u16 = 3;
 const VERSION: u16 = 1;
+/// The same fields, and a second envelope follows. A release that would ignore that refuses this.
+const VERSION_WITH_TRANSACTIONS: u16 = 2;
 pub const MAX_FILE_BYTES: usize = 256 << 20;
 
 /// The whole state of a log at its synced point, which is the end of the last segment listed.
@@ -31,22 +36,55 @@ pub struct Checkpoint {
     pub segments: Vec<Summary>,
     pub epochs: Vec<EpochStart>,
     pub producers: Vec<Producer>,
+    #[rkyv(with = rkyv::with::Skip)]
+    pub transactions: TransactionPart,
+}
+
+#[derive(Debug, Default, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+pub struct TransactionPart {
+    pub state: SavedTransactions,
+    /// One for a segment that is not listed, or of another generation, means nothing.
+    pub aborts: Vec<ListedAborts>,
+}
+
+impl TransactionPart {
+    /// `snapshot` is that of `producers`.
+    pub fn of<F>(segments: &[Rc<Segment<F>>], producers: &Producers, snapshot: &[Producer]) -> Self {
+        let end_offset = segments.last().map_or(0, |last| last.end().offset);
+        Self {
+            state: producers.save_transactions(snapshot, end_offset),
+            aborts: segments.iter().filter_map(|segment| segment.listed_aborts()).collect(),
+        }
+    }
 }
 
 impl Checkpoint {
     pub fn encode(&self) -> Bytes {
-        seal(CHECKPOINT_TYPE, rkyv::to_bytes(self))
+        if self.transactions.state.is_empty() {
+            return seal(CHECKPOINT_TYPE, VERSION, rkyv::to_bytes(self));
+        }
+        let first = seal(CHECKPOINT_TYPE, VERSION_WITH_TRANSACTIONS, rkyv::to_bytes(self));
+        [first, seal(TRANSACTIONS_TYPE, VERSION, rkyv::to_bytes(&self.transactions))].concat().into()
     }
 
     pub fn decode(contents: &[u8], path: &Path) -> Result<Self, LogError> {
         let damaged = |problem: String| LogError::damaged(path.to_owned(), problem);
-        let (found, _) = envelope::open(contents).map_err(|error| damaged(error.to_string()))?;
-        if (found.kind, found.version) != (CHECKPOINT_TYPE, VERSION) {
-            let (kind, version) = (found.kind, found.version);
-            return Err(LogError::UnknownFormat { path: path.to_owned(), kind, version });
-        }
+        let unknown = |kind, version| Err(LogError::UnknownFormat { path: path.to_owned(), kind, version });
+        let (found, rest) = envelope::open(contents).map_err(|error| damaged(error.to_string()))?;
+        let transactions = match (found.kind, found.version) {
+            (CHECKPOINT_TYPE, VERSION) => TransactionPart::default(),
+            (CHECKPOINT_TYPE, VERSION_WITH_TRANSACTIONS) => {
+                let (second, _) = envelope::open(rest).map_err(|error| damaged(error.to_string()))?;
+                if (second.kind, second.version) != (TRANSACTIONS_TYPE, VERSION) {
+                    return unknown(second.kind, second.version);
+                }
+                let part = rkyv::from_bytes::<TransactionPart, rancor::Error>(second.payload);
+                part.map_err(|error| damaged(error.to_string()))?
+            }
+            (kind, version) => return unknown(kind, version),
+        };
         match rkyv::from_bytes::<Self, rancor::Error>(found.payload) {
-            Ok(checkpoint) if checkpoint.is_consistent() => Ok(checkpoint),
+            Ok(checkpoint) if checkpoint.is_consistent() => Ok(Self { transactions, ..checkpoint }),
             Ok(_) => Err(damaged("its offsets are out of order".into())),
             Err(error) => Err(damaged(error.to_string())),
         }
@@ -74,7 +112,7 @@ pub struct SavedIndex {
 
 impl SavedIndex {
     pub fn encode(&self) -> Bytes {
-        seal(INDEX_TYPE, rkyv::to_bytes(self))
+        seal(INDEX_TYPE, VERSION, rkyv::to_bytes(self))
     }
 
     /// `None` unless the file is whole and was written for this segment.
@@ -91,8 +129,8 @@ impl SavedIndex {
     }
 }
 
-fn seal(kind: u16, payload: Result<rkyv::util::AlignedVec, rancor::Error>) -> Bytes {
+fn seal(kind: u16, version: u16, payload: Result<rkyv::util::AlignedVec, rancor::Error>) -> Bytes {
     let mut contents = Vec::new();
-    envelope::seal(kind, VERSION, &payload.expect("plain data serializes"), &mut contents);
+    envelope::seal(kind, version, &payload.expect("plain data serializes"), &mut contents);
     contents.into()
 }

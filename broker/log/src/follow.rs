@@ -58,9 +58,9 @@ impl<D: Disk> State<D> {
         check_follows(&batches[0].header, self.next_offset, self.epochs.at(self.next_offset - 1))?;
         // An epoch in which this replica led but wrote nothing is no part of the leader's history.
         self.epochs.cut(self.next_offset);
-        for Queued { header, .. } in &batches {
+        for Queued { header, bytes } in &batches {
             self.epochs.begin(header.leader_epoch, header.base_offset);
-            self.producers.add(header, now_ms);
+            self.producers.add(header, bytes, now_ms);
             self.next_offset = header.next_offset();
         }
         self.queued.extend(batches);

@@ -10,6 +10,7 @@
 //! - A segment that no checkpoint lists is named by the end offset of the one before, so a lost tail
 //!   cannot pass for a gap.
 
+mod aborted;
 mod append;
 mod checkpoint;
 mod compaction;
@@ -36,8 +37,10 @@ mod store;
 mod sync;
 mod tail;
 mod topic_id;
+mod transactions;
 mod truncation;
 
+pub use aborted::Aborted;
 pub use append::Appended;
 pub use config::LogConfig;
 pub use disk::Disk;
@@ -45,6 +48,7 @@ pub use error::{LogError, Refusal};
 pub use log::Log;
 pub use lookup::Found;
 pub use names::is_deleted_folder;
+pub use producers::{Guard, MAX_OPEN_TRANSACTIONS, ProducerState};
 pub use read::Slice;
 pub use store::{Store, StoreLimits};
 pub use topic_id::read_topic_id;

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use millrace_wire::TopicId;
 use tokio::sync::{Mutex, SemaphorePermit};
 
+use crate::aborted::MAX_UNSAVED_ENTRIES;
 use crate::append::Queued;
 use crate::config::LogConfig;
 use crate::disk::{Disk, Open};
@@ -41,6 +42,7 @@ pub(crate) struct Locks {
     pub checkpointing: Mutex<()>,
     /// Linux reports a lost write to only one of two overlapping syncs.
     pub syncing: Mutex<()>,
+    pub loading_aborted: Mutex<()>,
     pub loading_index: Mutex<()>,
     /// Opening a segment by its name, or giving that name to another file.
     pub naming: Mutex<()>,
@@ -100,6 +102,13 @@ impl<D: Disk> State<D> {
 
     pub fn end_offset(&self) -> i64 {
         self.active().end().offset
+    }
+
+    /// The producers' batches up to the end of `segment` are committed.
+    pub fn settle(&mut self, segment: &Segment<D::File>) {
+        let mut aborts = segment.aborts.borrow_mut();
+        aborts.extend(self.producers.settle(segment.end().offset));
+        self.progress.sync_is_due |= aborts.unsaved_count() >= MAX_UNSAVED_ENTRIES;
     }
 
     pub fn check_usable(&self) -> Result<(), LogError> {
@@ -175,6 +184,7 @@ impl<D: Disk> Log<D> {
     pub fn raise_high_watermark(&self, offset: i64) {
         let state = &mut *self.state.borrow_mut();
         state.high_watermark = offset.min(state.end_offset()).max(state.high_watermark);
+        state.producers.stabilize(state.high_watermark);
     }
 
     pub fn size_bytes(&self) -> u64 {

@@ -80,7 +80,7 @@ impl<D: Disk> Log<D> {
         for DirEntry { name, .. } in entries {
             let aside = match SegmentFile::parse(name) {
                 Some((base_offset, SegmentFile::Batches)) => names::set_aside(base_offset, 0, now_ms),
-                Some((_, SegmentFile::Index)) => {
+                Some((_, SegmentFile::Index | SegmentFile::Aborted)) => {
                     files::remove(disk, &dir.join(name)).await?;
                     continue;
                 }

@@ -21,6 +21,8 @@ const DELETED: &str = "-delete";
 pub enum SegmentFile {
     Batches,
     Index,
+    /// The transactions that its markers abort.
+    Aborted,
     /// What compaction wrote to replace the batches.
     Compacted {
         generation: u32,
@@ -32,6 +34,7 @@ impl SegmentFile {
         match self {
             Self::Batches => format!("{base_offset:020}.log"),
             Self::Index => format!("{base_offset:020}.seek"),
+            Self::Aborted => format!("{base_offset:020}.txnindex"),
             Self::Compacted { generation } => format!("{base_offset:020}.{generation}.compacted"),
         }
     }
@@ -42,6 +45,7 @@ impl SegmentFile {
         let file = match suffix.strip_prefix('.')? {
             "log" => Self::Batches,
             "seek" => Self::Index,
+            "txnindex" => Self::Aborted,
             other => Self::Compacted { generation: other.strip_suffix(".compacted")?.parse().ok()? },
         };
         (file.name(base_offset) == name).then_some((base_offset, file))

@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use millrace_wire::{Id128, TopicId};
 
+use crate::aborted::Aborts;
 use crate::checkpoint::{Checkpoint, MAX_FILE_BYTES};
 use crate::config::LogConfig;
 use crate::disk::{DirEntry, Disk, Open};
@@ -80,6 +81,7 @@ impl<D: Disk> Log<D> {
         let state = &mut *self.state.borrow_mut();
         state.next_offset = state.end_offset();
         state.epochs.forget_before(state.start_offset);
+        state.producers.stabilize(state.high_watermark);
         if state.next_offset > state.progress.flushed_offset {
             state.progress.unflushed_since_ms = Some(now_ms);
         }
@@ -160,7 +162,15 @@ impl<D: Disk> Log<D> {
             state.progress.checkpointed_high_watermark = checkpoint.high_watermark;
             state.compacted_offset = checkpoint.compacted_offset;
             state.epochs = Epochs::restore(checkpoint.epochs);
-            state.producers = Producers::restore(checkpoint.producers);
+            state.producers = Producers::restore(checkpoint.producers, checkpoint.transactions.state);
+            for listed in checkpoint.transactions.aborts {
+                let at = state.segments.binary_search_by_key(&listed.base_offset, |it| it.base_offset);
+                let segment = at.ok().map(|at| &state.segments[at]);
+                if let Some(segment) = segment.filter(|it| it.summary().generation == listed.generation) {
+                    segment.aborts.replace(Aborts::stored(listed.digest));
+                    listing.remove(&(listed.base_offset, SegmentFile::Aborted));
+                }
+            }
             state.progress.flushed_offset = last.end.offset;
             state.progress.checkpointed_segment = Some(last.base_offset);
         }
@@ -251,7 +261,8 @@ impl<D: Disk> Log<D> {
     /// Without a checkpoint, the log is young or an operator asks for this. Either way nothing is known
     /// to be torn rather than damaged: each segment is kept as far as it is intact, and the rest set aside.
     async fn salvage(&self, listing: Listing, now_ms: i64) -> Result<(), LogError> {
-        let is_young = listing.keys().all(|&file| file == (0, SegmentFile::Batches));
+        let is_young =
+            listing.keys().all(|file| matches!(file, (0, SegmentFile::Batches | SegmentFile::Aborted)));
         if !is_young {
             self.note_loss().await?;
         }
@@ -259,7 +270,7 @@ impl<D: Disk> Log<D> {
         for ((base_offset, file), entry) in listing {
             let (path, aside) = (self.dir.join(&entry.name), names::set_aside(base_offset, 0, now_ms));
             match file {
-                SegmentFile::Index => files::remove(self.disk(), &path).await?,
+                SegmentFile::Index | SegmentFile::Aborted => files::remove(self.disk(), &path).await?,
                 SegmentFile::Batches if first || base_offset >= self.end_offset() => {
                     let segment = Segment::empty(base_offset, true);
                     if std::mem::take(&mut first) {
@@ -310,15 +321,16 @@ impl<D: Disk> Log<D> {
         let mut scanner = Scanner::new(self, segment, segment.end(), entry.size_bytes);
         while let Some(header) = scanner.peek().await? {
             scanner.verify(&header).await?;
+            let control_batch = scanner.control_batch(&header).await?;
             let state = &mut *self.state.borrow_mut();
             if state.epochs.latest().is_some_and(|latest| header.leader_epoch < latest) {
                 return Err(scanner.damage("the leader epoch falls"));
             }
             state.epochs.begin(header.leader_epoch, header.base_offset);
-            state.producers.add(&header, entry.modified_ms);
-            state.producers.settle(header.next_offset());
+            state.producers.add(&header, &control_batch, entry.modified_ms);
             state.progress.bytes_past_checkpoint += u64::from(header.size_bytes);
             segment.add(&header, density, entry.modified_ms);
+            state.settle(segment);
             scanner.skip(&header);
         }
         Ok(())

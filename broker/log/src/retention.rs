@@ -117,6 +117,7 @@ impl<D: Disk> Log<D> {
 
     pub(crate) async fn remove_files(&self, base_offset: i64) -> Result<(), LogError> {
         files::remove(self.disk(), &self.path(base_offset, SegmentFile::Batches)).await?;
+        files::remove(self.disk(), &self.path(base_offset, SegmentFile::Aborted)).await?;
         files::remove(self.disk(), &self.path(base_offset, SegmentFile::Index)).await
     }
 }

@@ -92,6 +92,11 @@ impl<'a, D: Disk> Scanner<'a, D> {
         if intact { Ok(self.buffer.slice(at..at + len)) } else { Err(self.bad_checksum()) }
     }
 
+    /// As `batch` for a control batch, and empty for any other.
+    pub async fn control_batch(&mut self, header: &BatchHeader) -> Result<Bytes, LogError> {
+        if header.has(BatchHeader::CONTROL) { self.batch(header).await } else { Ok(Bytes::new()) }
+    }
+
     /// Verifies the checksum of the batch that `peek` gave, piece by piece.
     pub async fn verify(&mut self, header: &BatchHeader) -> Result<(), LogError> {
         let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use millrace_wire::batch::{BatchHeader, NO_TIMESTAMP};
 
+use crate::aborted::Aborts;
 use crate::index::{Density, Index, Mark};
 use crate::tail::Tail;
 
@@ -95,6 +96,7 @@ pub struct Segment<F> {
     pub index_used_lately: Cell<bool>,
 
     pub tail: RefCell<Tail>,
+    pub aborts: RefCell<Aborts>,
 }
 
 impl<F> Segment<F> {
@@ -114,6 +116,7 @@ impl<F> Segment<F> {
             index_is_evictable: Cell::new(false),
             index_used_lately: Cell::new(false),
             tail: RefCell::default(),
+            aborts: RefCell::default(),
         })
     }
 

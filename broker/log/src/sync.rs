@@ -1,6 +1,6 @@
 //! Making the log durable: flushing segments, replacing the checkpoint, closing and destroying.
 
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, TransactionPart};
 use crate::disk::{Disk, Open};
 use crate::error::LogError;
 use crate::index::Mark;
@@ -155,6 +155,7 @@ impl<D: Disk> Log<D> {
         let (last, covered_bytes) = (self.active(), self.unsynced_bytes());
         let end = last.end();
         self.flush(&last, end).await?;
+        self.save_aborted().await;
         self.replace_checkpoint(&checkpoint).await.map_err(|error| self.escalate(error))?;
         {
             let state = &mut *self.state.borrow_mut();
@@ -170,6 +171,7 @@ impl<D: Disk> Log<D> {
 
     fn snapshot(&self) -> Checkpoint {
         let state = self.state.borrow();
+        let producers = state.producers.snapshot();
         Checkpoint {
             topic_id: self.topic.0.0,
             start_offset: state.start_offset,
@@ -179,7 +181,8 @@ impl<D: Disk> Log<D> {
             is_truncating: false,
             segments: state.segments.iter().map(|segment| segment.summary()).collect(),
             epochs: state.epochs.snapshot(state.end_offset()),
-            producers: state.producers.snapshot(),
+            transactions: TransactionPart::of(&state.segments, &state.producers, &producers),
+            producers,
         }
     }
 

@@ -6,8 +6,9 @@
 use std::mem;
 
 use foldhash::HashSet;
+use millrace_wire::batch::BatchHeader;
 
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, TransactionPart};
 use crate::disk::Disk;
 use crate::epochs::Epochs;
 use crate::error::LogError;
@@ -93,14 +94,40 @@ impl<D: Disk> Log<D> {
         let shortened = Segment::synced(Summary { end, ..last.summary() });
         shortened.index.replace(last.index.borrow().up_to(end));
         shortened.index_saved_bytes.set(0);
+        shortened.aborts.replace(self.aborts_below(&last, end.offset).await?);
 
-        let (epochs, (mut producers, unknown)) = {
+        let (epochs, remembered) = {
             let state = self.state.borrow();
             (Epochs::restore(state.epochs.snapshot(end.offset)), state.producers.below(end.offset))
         };
         segments.push(shortened);
-        self.find_producers(&segments, unknown, &mut producers).await?;
+        let producers = match remembered {
+            Some((mut producers, unknown)) => {
+                self.find_producers(&segments, unknown.into_iter().collect(), &mut producers).await?;
+                producers
+            }
+            None => self.replay_producers(&segments).await?,
+        };
         Ok(Some(Remainder { segments, start_offset, epochs, producers }))
+    }
+
+    /// Reads every header. Only a cut of transactions below the high watermark, or far above it, needs this.
+    async fn replay_producers(&self, segments: &[SegmentRef<D>]) -> Result<Producers, LogError> {
+        let mut producers = Producers::default();
+        for segment in segments {
+            let mut scanner = Scanner::new(self, segment, segment.start(), segment.size_bytes());
+            while let Some(header) = scanner.peek().await? {
+                producers.add(
+                    &header,
+                    &scanner.control_batch(&header).await?,
+                    segment.summary().last_append_ms,
+                );
+                producers.settle(header.next_offset()).for_each(drop);
+                producers.stabilize(self.high_watermark());
+                scanner.skip(&header);
+            }
+        }
+        Ok(producers)
     }
 
     /// Searches from the newest segment back, as far as a producer could still be remembered.
@@ -117,15 +144,18 @@ impl<D: Disk> Log<D> {
             if unknown.is_empty() || appended_ms <= expired_ms {
                 break;
             }
+            let mut found = Producers::default();
             let mut scanner = Scanner::new(self, segment, segment.start(), segment.size_bytes());
             while let Some(header) = scanner.peek().await? {
-                if unknown.contains(&header.producer_id) {
-                    producers.add(&header, appended_ms);
-                    producers.settle(header.next_offset());
+                if unknown.contains(&header.producer_id) && header.base_sequence >= 0 {
+                    // Their transactions are known, and only their sequences are sought.
+                    let attributes = header.attributes & !BatchHeader::TRANSACTIONAL;
+                    found.add(&BatchHeader { attributes, ..header }, &[], appended_ms);
+                    found.settle(header.next_offset()).for_each(drop);
                 }
                 scanner.skip(&header);
             }
-            unknown.retain(|&id| !producers.knows(id));
+            unknown.retain(|&id| !producers.adopt_batches(id, &found));
         }
         Ok(())
     }
@@ -154,6 +184,7 @@ impl<D: Disk> Log<D> {
             false => start_offset,
         };
         self.checkpoint(|checkpoint| {
+            let snapshot = producers.snapshot();
             *checkpoint = Checkpoint {
                 start_offset,
                 high_watermark: checkpoint.high_watermark.clamp(start_offset, end_offset),
@@ -161,7 +192,8 @@ impl<D: Disk> Log<D> {
                 is_truncating: true,
                 segments: segments.iter().map(|segment| segment.summary()).collect(),
                 epochs: epochs.snapshot(end_offset),
-                producers: producers.snapshot(),
+                transactions: TransactionPart::of(&segments, &producers, &snapshot),
+                producers: snapshot,
                 ..*checkpoint
             }
         })
@@ -192,6 +224,7 @@ impl<D: Disk> Log<D> {
     pub(crate) async fn finish_truncation(&self) -> Result<(), LogError> {
         let last = self.active();
         files::remove(self.disk(), &self.path(last.base_offset, SegmentFile::Index)).await?;
+        self.remove_stale_aborted(&last).await?;
         last.index_saved_bytes.set(0);
         self.cut_file(&last).await?;
         self.sync_folder().await?;

@@ -12,12 +12,14 @@ pub mod folders;
 mod handlers;
 mod hosting;
 mod listeners;
+mod markers;
 mod node;
 mod partition;
 pub mod replica_log;
 mod replication;
 mod run;
 mod shard;
+mod transactions;
 mod watch;
 
 pub use run::{run, run_controller};

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use bytes::BytesMut;
 use futures_channel::oneshot;
-use millrace_log::{Appended, Log, LogError, Refusal};
+use millrace_log::{Appended, Guard, Log, LogError, Refusal};
 use millrace_runtime::{self as runtime, RingDisk, Signal, now_ms, steady_ms};
 use millrace_state::metadata::Image;
 use millrace_state::replica::Leadership;
-use millrace_wire::batch::BatchHeader;
+use millrace_wire::batch::{BatchHeader, Marker};
 use millrace_wire::{ErrorCode, TopicPartition};
 
 use crate::config::TopicSettings;
@@ -115,6 +115,10 @@ impl Partition {
         self.tell_watchers();
     }
 
+    pub fn topic_name(&self) -> &Arc<str> {
+        &self.topic_name
+    }
+
     pub fn replica(&self) -> &ReplicaLog<RingDisk> {
         &self.replica
     }
@@ -171,6 +175,13 @@ impl Partition {
         acks: Acks,
         now_ms: i64,
     ) -> Result<(Appended, Ticket), Refusal> {
+        self.append_with(|| self.replica.append(batch, header, acks, now_ms))
+    }
+
+    fn append_with(
+        self: &Rc<Self>,
+        append: impl FnOnce() -> Result<(Appended, Ticket), Refusal>,
+    ) -> Result<(Appended, Ticket), Refusal> {
         if self.is_closed() {
             let message = format!("{self} is closed");
             return Err(Refusal { code: ErrorCode::NotLeaderOrFollower, message });
@@ -179,7 +190,7 @@ impl Partition {
             let message = format!("{MAX_WAITERS} batches already wait for the followers of {self}");
             return Err(Refusal { code: ErrorCode::NotEnoughReplicas, message });
         }
-        let appended = self.replica.append(batch, header, acks, now_ms)?;
+        let appended = append()?;
         // The task runs after those already queued, so their appends share its write.
         if !self.is_committing.replace(true) {
             runtime::spawn(self.clone().commit_pending());
@@ -206,17 +217,45 @@ impl Partition {
         self: &Rc<Self>,
         batch: BytesMut,
     ) -> impl Future<Output = Result<i64, ErrorCode>> + use<> {
-        let (sender, committed) = oneshot::channel();
-        let appended = BatchHeader::parse(&batch).map_err(|_| ErrorCode::CorruptMessage).and_then(|header| {
-            let (appended, ticket) =
-                self.append(batch, &header, Acks::All, now_ms()).map_err(|it| it.code)?;
-            self.await_verdict(ticket, MAX_WAIT_MS, Rc::new(Cell::new(Some(sender))), 0);
-            Ok(appended)
-        });
-        async move {
-            let base_offset = appended?.base_offset;
-            committed.await.unwrap_or(Err(ErrorCode::NotLeaderOrFollower)).map(|()| base_offset)
+        let placed = self.place_guarded(batch, None);
+        async move { placed?.await }
+    }
+
+    /// As [`Self::append_own`], but a refusal comes at once. A transactional batch needs an open
+    /// transaction, or a guard that still holds.
+    pub fn place_guarded(
+        self: &Rc<Self>,
+        batch: BytesMut,
+        guard: Option<Guard>,
+    ) -> Result<impl Future<Output = Result<i64, ErrorCode>> + use<>, ErrorCode> {
+        let header = BatchHeader::parse(&batch).map_err(|_| ErrorCode::CorruptMessage)?;
+        if header.has(BatchHeader::TRANSACTIONAL) {
+            self.log().check_guard(header.producer_id, header.producer_epoch, guard).map_err(|it| it.code)?;
         }
+        self.once_committed(self.append(batch, &header, Acks::All, now_ms()))
+    }
+
+    /// As [`Self::place_guarded`], for a marker.
+    pub fn place_marker(
+        self: &Rc<Self>,
+        marker: Marker,
+        transaction_version: i8,
+    ) -> Result<impl Future<Output = Result<i64, ErrorCode>> + use<>, ErrorCode> {
+        self.once_committed(
+            self.append_with(|| self.replica.append_marker(marker, transaction_version, now_ms())),
+        )
+    }
+
+    fn once_committed(
+        &self,
+        appended: Result<(Appended, Ticket), Refusal>,
+    ) -> Result<impl Future<Output = Result<i64, ErrorCode>> + use<>, ErrorCode> {
+        let (Appended { base_offset, .. }, ticket) = appended.map_err(|refusal| refusal.code)?;
+        let (sender, committed) = oneshot::channel();
+        self.await_verdict(ticket, MAX_WAIT_MS, Rc::new(Cell::new(Some(sender))), 0);
+        Ok(
+            async move { committed.await.unwrap_or(Err(ErrorCode::NotLeaderOrFollower)).map(|()| base_offset) },
+        )
     }
 
     async fn commit_pending(self: Rc<Self>) {

@@ -10,7 +10,7 @@ use millrace_state::controller::{IsrChange, LogReport};
 use millrace_state::metadata::{Image, NodeId, PartitionImage};
 use millrace_state::replica::{Claim, Leadership, Replica, ReplicaConfig};
 use millrace_state::safety::Rule;
-use millrace_wire::batch::BatchHeader;
+use millrace_wire::batch::{BatchHeader, Marker};
 use millrace_wire::fetch::{Partition as Asked, PartitionResponse};
 use millrace_wire::{ErrorCode, TopicPartition};
 use tokio::sync::Mutex;
@@ -184,6 +184,25 @@ impl<D: Disk> ReplicaLog<D> {
         acks: Acks,
         wall_ms: i64,
     ) -> Result<(Appended, Ticket), Refusal> {
+        self.append_with(acks, |leader_epoch| self.log.append(batch, header, leader_epoch, wall_ms))
+    }
+
+    pub fn append_marker(
+        &self,
+        marker: Marker,
+        transaction_version: i8,
+        wall_ms: i64,
+    ) -> Result<(Appended, Ticket), Refusal> {
+        self.append_with(Acks::All, |epoch| {
+            self.log.append_marker(marker, transaction_version, epoch, wall_ms)
+        })
+    }
+
+    fn append_with(
+        &self,
+        acks: Acks,
+        append: impl FnOnce(i32) -> Result<Appended, Refusal>,
+    ) -> Result<(Appended, Ticket), Refusal> {
         let refuse = |code, message: &str| Err(Refusal { code, message: message.to_owned() });
         match self.as_leader(Leadership::has_min_isr) {
             None => refuse(ErrorCode::NotLeaderOrFollower, "this broker does not lead the partition"),
@@ -191,7 +210,7 @@ impl<D: Disk> ReplicaLog<D> {
                 refuse(ErrorCode::NotEnoughReplicas, "fewer replicas are in sync than min.insync.replicas")
             }
             Some(_) => {
-                let appended = self.log.append(batch, header, self.leader_epoch(), wall_ms)?;
+                let appended = append(self.leader_epoch())?;
                 Ok((appended, Ticket { next_offset: appended.next_offset, acks, run: self.run.get() }))
             }
         }

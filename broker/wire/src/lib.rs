@@ -10,6 +10,7 @@ pub mod fetch;
 mod fields;
 pub mod frame;
 mod ids;
+pub mod markers;
 pub mod produce;
 pub mod properties;
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! `millrace dump-log`.
 
+mod aborted;
 mod index;
 mod records;
 mod segment;
@@ -15,7 +16,7 @@ use crate::output::{Output, fail_if_any};
 #[derive(clap::Args)]
 #[command(arg_required_else_help = true)]
 pub struct Args {
-    /// Segments (.log), and Kafka's indexes of them (.index, .timeindex)
+    /// Segments (.log), and Kafka's indexes of them (.index, .timeindex, .txnindex)
     #[arg(long, value_name = "FILE,...", required = true, num_args = 1.., value_delimiter = ',')]
     files: Vec<PathBuf>,
     /// Print a line for each record too
@@ -88,6 +89,7 @@ fn dump(path: &Path, args: &Args, out: &mut Output) -> Result<()> {
         Some("log") => segment::dump(path, base_offset, args, out),
         Some("index") => index::dump(path, index::Kind::Offsets, named_offset()?, args, out),
         Some("timeindex") => index::dump(path, index::Kind::Times, named_offset()?, args, out),
-        _ => bail!("only .log, .index and .timeindex files can be dumped"),
+        Some("txnindex") => aborted::dump(path, args, out),
+        _ => bail!("only .log, .index, .timeindex and .txnindex files can be dumped"),
     }
 }

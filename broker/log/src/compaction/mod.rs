@@ -7,11 +7,13 @@ mod filter;
 mod key_map;
 mod plan;
 mod rewrite;
+mod transactions;
 
 use millrace_wire::batch::{BatchHeader, Records};
 
 use self::filter::Filter;
 use self::key_map::KeyMap;
+use self::transactions::AbortedIn;
 use crate::disk::Disk;
 use crate::error::LogError;
 use crate::log::{Log, SegmentRef};
@@ -47,11 +49,12 @@ impl<D: Disk> Log<D> {
         let full_at = self.map_keys(&segments, dirty_offset, &mut keys).await?;
         let mapped_offset = full_at.unwrap_or(end_offset.max(dirty_offset));
         segments.retain(|segment| segment.base_offset < mapped_offset);
-        let filter = Filter { log: self, keys, mapped_offset, end_offset, now_ms };
+        let with_records = Default::default();
+        let mut filter = Filter { log: self, keys, mapped_offset, end_offset, now_ms, with_records };
 
         let max_bytes = self.state.borrow().config.max_segment_bytes();
         for group in plan::groups(&segments, max_bytes) {
-            self.compact_group(group, &filter).await?;
+            self.compact_group(group, &mut filter).await?;
         }
 
         let _checkpointing = self.locks.checkpointing.lock().await;
@@ -71,16 +74,20 @@ impl<D: Disk> Log<D> {
         keys: &mut KeyMap,
     ) -> Result<Option<i64>, LogError> {
         for segment in segments.iter().filter(|segment| segment.end().offset > dirty_offset) {
+            let aborted = AbortedIn::segment(self, segment).await?;
             let from = self.seek(segment, dirty_offset).await?;
             let mut scanner = Scanner::new(self, segment, from, segment.size_bytes());
             while let Some(header) = scanner.peek().await? {
                 self.check_compactable()?;
+                if header.has(BatchHeader::CONTROL) || aborted.of(&header).is_some() {
+                    scanner.skip(&header);
+                    continue;
+                }
                 let batch = scanner.batch(&header).await?;
                 let mut records = Records::new(&batch).map_err(|error| scanner.unreadable(error))?;
                 while let Some(record) = records.next_record().map_err(|error| scanner.unreadable(error))? {
-                    let key = record.key.filter(|_| !header.has(BatchHeader::CONTROL));
                     if record.offset >= dirty_offset
-                        && key.is_some_and(|key| !keys.insert(key, record.offset))
+                        && record.key.is_some_and(|key| !keys.insert(key, record.offset))
                     {
                         return Ok(Some(record.offset));
                     }

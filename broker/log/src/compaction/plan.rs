@@ -36,11 +36,12 @@ impl<D: Disk> State<D> {
         self.compacted_offset.max(self.start_offset)
     }
 
-    /// The rolled segments below the high watermark, up to the first dirty one that is younger than
+    /// The rolled segments below the last stable offset, up to the first dirty one that is younger than
     /// `min_compaction_lag_ms`.
     pub(super) fn compactable(&self, now_ms: i64) -> &[SegmentRef<D>] {
         let rolled = &self.segments[..self.segments.len() - 1];
-        let rolled = &rolled[..rolled.partition_point(|segment| segment.end().offset <= self.high_watermark)];
+        let stable_offset = self.last_stable_offset();
+        let rolled = &rolled[..rolled.partition_point(|segment| segment.end().offset <= stable_offset)];
         let lag_ms = self.config.min_compaction_lag_ms;
         let too_young = |segment: &SegmentRef<D>| {
             lag_ms > 0

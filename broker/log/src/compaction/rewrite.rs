@@ -6,6 +6,8 @@ use bytes::{Bytes, BytesMut};
 use millrace_wire::batch::BatchHeader;
 
 use super::filter::Filter;
+use super::transactions::AbortedIn;
+use crate::aborted::Aborts;
 use crate::disk::{Disk, Open};
 use crate::error::LogError;
 use crate::files;
@@ -57,7 +59,7 @@ impl<D: Disk> Log<D> {
     pub(super) async fn compact_group(
         &self,
         group: &[SegmentRef<D>],
-        filter: &Filter<'_, D>,
+        filter: &mut Filter<'_, D>,
     ) -> Result<(), LogError> {
         let first = group[0].summary();
         let generation = first.generation.wrapping_add(1);
@@ -87,18 +89,22 @@ impl<D: Disk> Log<D> {
     async fn rewrite(
         &self,
         group: &[SegmentRef<D>],
-        filter: &Filter<'_, D>,
+        filter: &mut Filter<'_, D>,
         mut summary: Summary,
         output: &mut Output<'_, D>,
     ) -> Result<Option<SegmentRef<D>>, LogError> {
         let (mut index, density) = (Index::new(summary.end), self.density());
         let mut differs = group.len() > 1;
+        let mut aborts = Aborts::default();
         for segment in group {
+            let aborted = AbortedIn::segment(self, segment).await?;
             let mut scanner = Scanner::new(self, segment, segment.start(), segment.size_bytes());
             while let Some(header) = scanner.peek().await? {
                 self.check_compactable()?;
                 let batch = scanner.batch(&header).await?;
-                let kept = filter.apply(&header, batch).await.map_err(|error| scanner.unreadable(error))?;
+                let transaction = aborted.of(&header);
+                let kept = filter.apply(&header, batch, transaction.is_some()).await;
+                let kept = kept.map_err(|error| scanner.unreadable(error))?;
                 if !differs && kept.as_ref().is_none_or(|kept| kept.changed) {
                     differs = true;
                     self.copy_start(segment, scanner.mark().position, output).await?;
@@ -108,6 +114,8 @@ impl<D: Disk> Log<D> {
                     summary.delete_horizon_ms =
                         summary.delete_horizon_ms.min(kept.delete_horizon_ms.unwrap_or(i64::MAX));
                     index.add(summary.end, density);
+                    // An entry lasts as long as its marker, at which consumers stop skipping.
+                    aborts.extend(transaction.filter(|entry| entry.last_offset == header.base_offset));
                     if differs {
                         output.push(&kept.batch).await?;
                     }
@@ -126,6 +134,7 @@ impl<D: Disk> Log<D> {
         summary.last_append_ms = group[group.len() - 1].summary().last_append_ms;
         let replacement = Segment::synced(summary);
         replacement.index.replace(index);
+        replacement.aborts.replace(aborts);
         replacement.index_saved_bytes.set(0);
         Ok(Some(replacement))
     }
@@ -167,6 +176,7 @@ impl<D: Disk> Log<D> {
         self.sync_folder().await?;
         self.checkpoint(|checkpoint| {
             checkpoint.segments.splice(at..at + group.len(), [summary]);
+            checkpoint.transactions.aborts.extend(replacement.listed_aborts());
             checkpoint.compacted_offset = compacted_offset;
         })
         .await?;
@@ -185,6 +195,8 @@ impl<D: Disk> Log<D> {
         drop(naming);
 
         self.settle_index(replacement, &summary).await;
+        self.remove_stale_aborted(replacement).await?;
+        self.save_aborted().await;
         for segment in &group[1..] {
             self.remove_files(segment.base_offset).await?;
         }

@@ -1,4 +1,4 @@
-//! The stored format is permanent: `tests/fixtures/log-v1` must open, and be what the log still writes.
+//! The stored format is permanent: each of `tests/fixtures/log-*` must open, and be what the log still writes.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,8 +9,24 @@ use millrace_wire::batch::Compression;
 
 use crate::support::*;
 
-fn fixture_dir() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/log-v1/t-0")
+fn fixture_dir(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../tests/fixtures/{name}/t-0"))
+}
+
+fn load(name: &str) -> SimDisk {
+    let disk = SimDisk::new(0);
+    for entry in fs::read_dir(fixture_dir(name)).unwrap().map(Result::unwrap) {
+        disk.set_file(path(entry.file_name().to_str().unwrap()), Some(&fs::read(entry.path()).unwrap()));
+    }
+    disk
+}
+
+fn assert_is_fixture(disk: &SimDisk, fixture: &str) {
+    let dir = fixture_dir(fixture);
+    assert_eq!(disk.names(DIR).len(), fs::read_dir(&dir).unwrap().count());
+    for name in disk.names(DIR) {
+        assert!(disk.file(path(&name)) == fs::read(dir.join(&name)).ok(), "{name} differs");
+    }
 }
 
 fn config() -> LogConfig {
@@ -39,10 +55,7 @@ fn write_sample() -> SimDisk {
 
 #[test]
 fn the_fixture_opens() {
-    let disk = SimDisk::new(0);
-    for entry in fs::read_dir(fixture_dir()).unwrap().map(Result::unwrap) {
-        disk.set_file(path(entry.file_name().to_str().unwrap()), Some(&fs::read(entry.path()).unwrap()));
-    }
+    let disk = load("log-v1");
     let log = open(&disk, &config());
     assert_eq!((log.start_offset(), log.high_watermark(), log.end_offset()), (1, 12, 14));
     assert_eq!((log.end_of_epoch(1), log.end_of_epoch(3)), (Some((1, 3)), Some((2, 5))));
@@ -59,9 +72,35 @@ fn the_fixture_opens() {
 
 #[test]
 fn the_log_still_writes_the_fixture() {
-    let disk = write_sample();
-    assert_eq!(disk.names(DIR).len(), fs::read_dir(fixture_dir()).unwrap().count());
-    for name in disk.names(DIR) {
-        assert!(disk.file(path(&name)) == fs::read(fixture_dir().join(&name)).ok(), "{name} differs");
+    assert_is_fixture(&write_sample(), "log-v1");
+}
+
+#[test]
+fn the_log_still_writes_the_fixture_with_transactions() {
+    let disk = SimDisk::new(0);
+    let log = open(&disk, &LogConfig::default());
+    for (id, record) in [(1, "a=aborted"), (2, "b=committed")] {
+        write(&log, transactional((id, 0), 0, &[record]), 0);
     }
+    mark(&log, (1, 1), false);
+    mark(&log, (2, 0), true);
+    for (id, record) in [(3, "c=ending"), (4, "d=open")] {
+        write(&log, transactional((id, 0), 0, &[record]), 0);
+    }
+    mark(&log, (3, 0), true);
+    log.raise_high_watermark(6);
+    run(log.close()).unwrap();
+    assert_is_fixture(&disk, "log-transactions");
+}
+
+#[test]
+fn the_fixture_with_transactions_opens() {
+    let log = open(&load("log-transactions"), &LogConfig::default());
+    assert_eq!((log.last_stable_offset(), committed_texts(&log)), (4, vec!["b=committed".to_owned()]));
+    assert!(!log.needs_upkeep(NOW_MS), "the index was not rebuilt");
+    let producers = log.producers();
+    let states = producers.iter().map(|it| (it.id, it.epoch, it.transaction_first_offset));
+    assert!(states.eq([(1, 1, None), (2, 0, None), (3, 0, None), (4, 0, Some(5))]));
+    log.raise_high_watermark(7);
+    assert_eq!(log.last_stable_offset(), 5);
 }

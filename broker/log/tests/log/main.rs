@@ -7,3 +7,5 @@ mod overlap;
 mod recovery;
 mod replication;
 mod support;
+mod transaction_model;
+mod transactions;

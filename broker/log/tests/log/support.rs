@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use bytes::{Bytes, BytesMut};
 use millrace_log::sim::{SimDisk, run};
-use millrace_log::{Appended, Log, LogConfig, LogError, Refusal, Store, StoreLimits};
-use millrace_wire::batch::{self, BatchBuilder, BatchHeader, Compression, ProducerStamp, Records};
+use millrace_log::{Aborted, Appended, Log, LogConfig, LogError, Refusal, Slice, Store, StoreLimits};
+use millrace_wire::batch::{self, BatchBuilder, BatchHeader, Compression, Marker, ProducerStamp, Records};
 use millrace_wire::{Id128, TopicId};
 
 pub const DIR: &str = "/t-0";
@@ -146,4 +146,52 @@ pub fn records(log: &SimLog) -> Vec<Stored> {
 
 pub fn offsets(log: &SimLog) -> Vec<i64> {
     records(log).iter().map(|record| record.offset).collect()
+}
+
+pub fn transactional((id, epoch): (i64, i16), base_sequence: i32, records: &[&str]) -> BytesMut {
+    let mut builder = BatchBuilder::new(Compression::None).transactional();
+    for (key, value) in records.iter().map(|record| record.split_once('=').unwrap()) {
+        builder.push(NOW_MS, Some(key.as_bytes()), Some(value.as_bytes()), &[]);
+    }
+    builder.finish(Some(ProducerStamp { id, epoch, base_sequence }))
+}
+
+pub fn marker((producer_id, producer_epoch): (i64, i16), commits: bool) -> Marker {
+    Marker { producer_id, producer_epoch, coordinator_epoch: 0, commits }
+}
+
+/// Appends and commits a marker of the older flow, leaving the high watermark.
+pub fn mark(log: &SimLog, producer: (i64, i16), commits: bool) {
+    log.append_marker(marker(producer, commits), 0, 0, NOW_MS).unwrap();
+    run(log.commit(NOW_MS)).unwrap();
+}
+
+/// What a `read_committed` consumer gets from `offset` on, with fetches of `max_bytes`.
+pub fn committed(log: &SimLog, mut offset: i64, max_bytes: u32) -> Vec<Stored> {
+    let (from_offset, mut all) = (offset, Vec::new());
+    loop {
+        let reading = log.read_with_aborted(offset, log.last_stable_offset(), max_bytes, true);
+        let (slice, next_offset, mut aborted) = run(reading).unwrap();
+        let bytes = match slice {
+            Slice::Empty => return all,
+            Slice::Memory(bytes) => bytes,
+            Slice::File { file, position, len } => file.contents(position, len as usize),
+        };
+        for (header, batch) in batch::split_batches(&bytes).map(Result::unwrap) {
+            // A consumer is not told where an aborted transaction ends, and looks for its marker.
+            let covers = |it: &Aborted| {
+                it.producer_id == header.producer_id && it.first_offset <= header.last_offset()
+            };
+            if header.has(BatchHeader::CONTROL) {
+                aborted.retain(|it| !covers(it) || Marker::parse(batch).unwrap().commits);
+            } else if !aborted.iter().any(covers) {
+                all.extend(decode(batch).into_iter().filter(|record| record.offset >= from_offset));
+            }
+        }
+        offset = next_offset;
+    }
+}
+
+pub fn committed_texts(log: &SimLog) -> Vec<String> {
+    committed(log, log.start_offset(), 1 << 20).into_iter().map(|record| record.text).collect()
 }

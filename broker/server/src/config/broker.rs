@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use millrace_state::metadata::{Image, NodeId};
-use millrace_state::settings::{Configs, Layers};
+use millrace_state::settings::{Configs, Layers, Value};
 
 use super::listeners::Listeners;
 use super::{
@@ -58,6 +58,11 @@ impl BrokerConfig {
     /// These settings, under those that were changed at run time.
     pub fn layers<'a>(&'a self, image: &'a Image, node_id: NodeId) -> Layers<'a> {
         Layers::new(&self.written, image, node_id)
+    }
+
+    pub fn verifies_transactions(&self, image: &Image, node_id: NodeId) -> bool {
+        let value = self.layers(image, node_id).broker_value("transaction.partition.verification.enable");
+        value != Some(Value::Boolean(false))
     }
 
     pub(super) fn read(input: &Input) -> Result<Self, ConfigError> {

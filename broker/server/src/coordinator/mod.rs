@@ -124,3 +124,13 @@ pub fn distinct<T: Clone + Eq + std::hash::Hash>(ids: Vec<T>) -> Vec<T> {
 pub fn serves_consumer_protocol(call: &Call) -> bool {
     call.shard.node.config.groups.group_coordinator_rebalance_protocols.iter().any(|name| name == "consumer")
 }
+
+/// Runs on the shard that owns `id`.
+pub async fn write_marker(
+    shard: &Rc<Shard>,
+    id: millrace_wire::TopicPartition,
+    marker: millrace_wire::batch::Marker,
+    transaction_version: i8,
+) -> Result<(), ErrorCode> {
+    shard.partition(id)?.place_marker(marker, transaction_version)?.await.map(drop)
+}

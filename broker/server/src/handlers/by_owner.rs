@@ -40,6 +40,34 @@ where
     A: Send + 'static,
     F: Future<Output = Result<A, ErrorCode>> + 'static,
 {
+    ask_through(Shard::partition, shard, questions, answer).await
+}
+
+/// As [`ask`], but followers answer too.
+pub async fn ask_replicas<'a, Q, A, F>(
+    shard: &Rc<Shard>,
+    questions: impl Iterator<Item = (&'a str, i32, Q)>,
+    answer: fn(Rc<Partition>, Q) -> F,
+) -> Vec<Result<A, ErrorCode>>
+where
+    Q: Send + 'static,
+    A: Send + 'static,
+    F: Future<Output = Result<A, ErrorCode>> + 'static,
+{
+    ask_through(Shard::replica, shard, questions, answer).await
+}
+
+async fn ask_through<'a, Q, A, F>(
+    find: fn(&Shard, TopicPartition) -> Result<Rc<Partition>, ErrorCode>,
+    shard: &Rc<Shard>,
+    questions: impl Iterator<Item = (&'a str, i32, Q)>,
+    answer: fn(Rc<Partition>, Q) -> F,
+) -> Vec<Result<A, ErrorCode>>
+where
+    Q: Send + 'static,
+    A: Send + 'static,
+    F: Future<Output = Result<A, ErrorCode>> + 'static,
+{
     let view = shard.view();
     let mut by_owner = ByOwner::new(shard);
     let mut answers = Vec::new();
@@ -55,7 +83,7 @@ where
         shard.call(owner, move |owner| async move {
             let mut answers = Vec::with_capacity(questions.len());
             for (index, id, question) in questions {
-                answers.push((index, async { answer(owner.partition(id)?, question).await }.await));
+                answers.push((index, async { answer(find(&owner, id)?, question).await }.await));
                 millrace_runtime::pause().await;
             }
             answers

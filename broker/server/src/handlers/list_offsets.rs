@@ -15,6 +15,9 @@ use millrace_wire::batch::NO_TIMESTAMP;
 use super::{Call, by_owner};
 use crate::partition::Partition;
 
+const READ_COMMITTED: i8 = 1;
+const CONSUMER_ID: i32 = -1;
+
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 const MAX_TIMESTAMP: i64 = -3;
@@ -33,9 +36,11 @@ pub async fn handle(call: &Call, request: ListOffsetsRequest) -> ListOffsetsResp
         () if call.version < first_version_with(timestamp) => Some(ErrorCode::UnsupportedVersion),
         () => None,
     };
-    let questions = asked()
-        .filter(|(name, it)| refusal(name, it.partition_index, it.timestamp).is_none())
-        .map(|(name, it)| (name, it.partition_index, (it.current_leader_epoch, it.timestamp)));
+    let read_committed = request.isolation_level == READ_COMMITTED && *request.replica_id == CONSUMER_ID;
+    let questions =
+        asked().filter(|(name, it)| refusal(name, it.partition_index, it.timestamp).is_none()).map(
+            |(name, it)| (name, it.partition_index, (it.current_leader_epoch, it.timestamp, read_committed)),
+        );
     let mut answers = by_owner::ask(&call.shard, questions, find).await.into_iter();
 
     let topics = request.topics.iter().map(|topic| {
@@ -73,16 +78,20 @@ fn first_version_with(timestamp: i64) -> i16 {
     }
 }
 
-async fn find(partition: Rc<Partition>, (epoch, timestamp): (i32, i64)) -> Result<Option<Found>, ErrorCode> {
+async fn find(
+    partition: Rc<Partition>,
+    (epoch, timestamp, read_committed): (i32, i64, bool),
+) -> Result<Option<Found>, ErrorCode> {
     partition.replica().check_epoch(epoch)?;
     // The last leader may have shown a higher end than this one can show yet.
     let epoch_start_offset = partition.replica().as_leader(Leadership::epoch_start_offset);
     let is_behind = epoch_start_offset.is_some_and(|offset| partition.high_watermark() < offset);
     let log = partition.log();
+    let end_offset = || if read_committed { log.last_stable_offset() } else { log.high_watermark() };
     let untimed = |offset, leader_epoch| Ok(Some(Found { offset, timestamp: NO_TIMESTAMP, leader_epoch }));
     let found = match timestamp {
         LATEST if is_behind => return Err(ErrorCode::OffsetNotAvailable),
-        LATEST => return untimed(partition.high_watermark(), partition.leader_epoch()),
+        LATEST => return untimed(end_offset(), partition.leader_epoch()),
         EARLIEST | EARLIEST_LOCAL => {
             return untimed(log.start_offset(), log.epoch_at(log.start_offset()).unwrap_or(-1));
         }
@@ -90,7 +99,7 @@ async fn find(partition: Rc<Partition>, (epoch, timestamp): (i32, i64)) -> Resul
         MAX_TIMESTAMP => log.offset_of_max_timestamp().await,
         _ => log.offset_for_time(timestamp).await,
     };
-    match found.map_err(|error| error.code())?.filter(|found| found.offset < partition.high_watermark()) {
+    match found.map_err(|error| error.code())?.filter(|found| found.offset < end_offset()) {
         None if is_behind => Err(ErrorCode::OffsetNotAvailable),
         found => Ok(found),
     }

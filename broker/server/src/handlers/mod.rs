@@ -3,7 +3,7 @@
 pub mod admin;
 mod alter_partition_reassignments;
 pub mod api_versions;
-mod by_owner;
+pub mod by_owner;
 mod configs;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
@@ -16,6 +16,7 @@ mod describe_acls;
 mod describe_cluster;
 mod describe_groups;
 mod describe_log_dirs;
+mod describe_producers;
 mod describe_quorum;
 mod describe_topic_partitions;
 mod elect_leaders;
@@ -37,6 +38,8 @@ pub mod produce;
 mod remove_raft_voter;
 mod sync_group;
 mod unregister_broker;
+pub mod verification;
+mod write_txn_markers;
 
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -79,6 +82,7 @@ pub async fn dispatch(call: &Call, api: ApiKey, correlation_id: i32, body: Bytes
         ApiKey::DescribeConfigs => asked.answer(configs::describe::handle).await,
         ApiKey::DescribeGroups => asked.answer(describe_groups::handle).await,
         ApiKey::DescribeLogDirs => asked.answer(describe_log_dirs::handle).await,
+        ApiKey::DescribeProducers => asked.answer(describe_producers::handle).await,
         ApiKey::DescribeQuorum => asked.answer(describe_quorum::handle).await,
         ApiKey::DescribeTopicPartitions => asked.answer(describe_topic_partitions::handle).await,
         ApiKey::ElectLeaders => asked.answer(elect_leaders::handle).await,
@@ -99,6 +103,7 @@ pub async fn dispatch(call: &Call, api: ApiKey, correlation_id: i32, body: Bytes
         ApiKey::RemoveRaftVoter => asked.answer(remove_raft_voter::handle).await,
         ApiKey::SyncGroup => asked.answer(sync_group::handle).await,
         ApiKey::UnregisterBroker => asked.answer(unregister_broker::handle).await,
+        ApiKey::WriteTxnMarkers => write_txn_markers::answer(call, correlation_id, asked.body).await,
         _ => Err(Closing::Because(format!("{api:?} is not served"))),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use futures_channel::oneshot;
@@ -13,6 +14,7 @@ use millrace_wire::produce::{self, PartitionResponse, Request, TopicResponse};
 use millrace_wire::{ErrorCode, TopicPartition};
 
 use super::by_owner::ByOwner;
+use super::verification::{self, Transaction};
 use crate::connection::Closing;
 use crate::partition::CommitListener;
 use crate::replica_log::Acks;
@@ -24,11 +26,13 @@ const MAX_RECORD_ERRORS: usize = 1000;
 /// A partition's place in the response: the indexes of its topic and of itself.
 type Place = (u32, u32);
 
-struct Append {
+pub(super) struct Append {
     place: Place,
-    partition: TopicPartition,
-    batch: BytesMut,
-    header: BatchHeader,
+    pub partition: TopicPartition,
+    pub batch: BytesMut,
+    pub header: BatchHeader,
+    /// Set if the batch may have to be verified.
+    pub transaction: Option<Arc<Transaction>>,
 }
 
 struct Outcome {
@@ -55,7 +59,7 @@ pub struct Appending {
 }
 
 #[derive(Clone, Copy)]
-struct Terms {
+pub(super) struct Terms {
     acks: Acks,
     timeout_ms: i64,
     now_ms: i64,
@@ -65,6 +69,7 @@ pub async fn begin(shard: &Rc<Shard>, request: Request, version: i16) -> Appendi
     let (view, now_ms) = (shard.view(), now_ms());
     let checks =
         Checks { acks: request.acks, transactional: request.transactional_id.is_some(), version, now_ms };
+    let transaction = request.transactional_id.and_then(|id| Transaction::of(shard, id, version));
     let acks = if request.acks == -1 { Acks::All } else { Acks::Leader };
     let terms = Terms { acks, timeout_ms: request.timeout_ms.into(), now_ms };
     let mut appending = Appending { wants_reply: request.acks != 0, ..Appending::default() };
@@ -86,11 +91,14 @@ pub async fn begin(shard: &Rc<Shard>, request: Request, version: i16) -> Appendi
                 Ok((owner, partition, header)) => {
                     appending.waits_for_followers |= acks == Acks::All
                         && topic.is_ok_and(|it| it.image.partitions[index as usize].isr.len() > 1);
+                    let transaction = transaction.clone().filter(|_| header.has(BatchHeader::TRANSACTIONAL));
+                    // Its coordinator may have to wait for followers.
+                    appending.waits_for_followers |= transaction.is_some();
                     if let Some(mut room) = room {
                         room.shrink_to(batch.capacity());
                         appending.recompressed.push(room);
                     }
-                    by_owner.push(owner, Append { place, partition, batch, header });
+                    by_owner.push(owner, Append { place, partition, batch, header, transaction });
                 }
                 Err(Rejection { code, message, record_errors }) => {
                     (response.error, response.error_message) = (Some(code), message);
@@ -146,20 +154,19 @@ impl Checks {
             ));
         }
         let header = batch::validate(batch, self.version, &topic.settings.rules, self.now_ms, pause).await?;
-        if header.has(BatchHeader::TRANSACTIONAL) {
-            let code = if self.transactional {
-                ErrorCode::InvalidTxnState
-            } else {
-                ErrorCode::TransactionalIdAuthorizationFailed
-            };
-            return Err(reject(code, Some("this broker does not support transactions")));
+        if header.has(BatchHeader::TRANSACTIONAL) && !self.transactional {
+            let message = "the batch is transactional, and the request has no transactional id";
+            return Err(reject(ErrorCode::TransactionalIdAuthorizationFailed, Some(message)));
+        }
+        if header.has(BatchHeader::TRANSACTIONAL) && header.producer_id < 0 {
+            return Err(reject(ErrorCode::InvalidRecord, Some("a transactional batch needs a producer id")));
         }
         Ok((owner, TopicPartition { topic: topic.image.id, partition }, header))
     }
 }
 
 /// One owner's part of a request. It replies when the last partition lets go of it.
-struct Outcomes {
+pub(super) struct Outcomes {
     outcomes: RefCell<Vec<Outcome>>,
     reply: Cell<Option<oneshot::Sender<Vec<Outcome>>>>,
 }
@@ -185,30 +192,59 @@ impl CommitListener for oneshot::Sender<()> {
     fn settle(&self, _: usize, _: Result<(), ErrorCode>) {}
 }
 
-fn append_all(
-    owner: &Shard,
-    appends: Vec<Append>,
-    Terms { acks, timeout_ms, now_ms }: Terms,
-    reply: oneshot::Sender<Vec<Outcome>>,
-    written: Option<oneshot::Sender<()>>,
-) {
-    let written = written.map(Rc::new);
-    let outcomes = RefCell::new(Vec::with_capacity(appends.len()));
-    let listener = Rc::new(Outcomes { outcomes, reply: Cell::new(Some(reply)) });
-    for (tag, Append { place, partition, batch, header }) in appends.into_iter().enumerate() {
+impl Outcomes {
+    pub(super) fn refuse(&self, tag: usize, refusal: (ErrorCode, Option<String>)) {
+        self.outcomes.borrow_mut()[tag].offsets = Err(refusal);
+    }
+
+    /// `written` is let go once the batch is written.
+    pub(super) fn append(
+        self: &Rc<Self>,
+        owner: &Shard,
+        tag: usize,
+        Append { place, partition, batch, header, .. }: Append,
+        Terms { acks, timeout_ms, now_ms }: Terms,
+        written: Option<&Rc<impl CommitListener + 'static>>,
+    ) {
         let mut log_start_offset = -1;
         let offsets = owner.partition(partition).map_err(|code| (code, None)).and_then(|partition| {
             log_start_offset = partition.log().start_offset();
             let appended = partition.append(batch, &header, acks, now_ms);
             let (appended, ticket) = appended.map_err(|refusal| (refusal.code, Some(refusal.message)))?;
-            partition.await_verdict(ticket, timeout_ms, listener.clone(), tag);
-            if let Some(written) = &written {
+            partition.await_verdict(ticket, timeout_ms, self.clone(), tag);
+            if let Some(written) = written {
                 partition.await_verdict(ticket.with_acks(Acks::Leader), timeout_ms, written.clone(), tag);
             }
             Ok(Offsets { base_offset: appended.base_offset, log_append_time_ms: appended.log_append_time_ms })
         });
-        listener.outcomes.borrow_mut().push(Outcome { place, offsets, log_start_offset });
+        self.outcomes.borrow_mut()[tag] = Outcome { place, offsets, log_start_offset };
     }
+}
+
+fn append_all(
+    owner: &Rc<Shard>,
+    appends: Vec<Append>,
+    terms: Terms,
+    reply: oneshot::Sender<Vec<Outcome>>,
+    written: Option<oneshot::Sender<()>>,
+) {
+    let written = written.map(Rc::new);
+    let undecided = |it: &Append| Outcome {
+        place: it.place,
+        offsets: Err((ErrorCode::UnknownServerError, None)),
+        log_start_offset: -1,
+    };
+    let outcomes = RefCell::new(appends.iter().map(undecided).collect());
+    let listener = Rc::new(Outcomes { outcomes, reply: Cell::new(Some(reply)) });
+    let mut unverified = Vec::new();
+    for (tag, append) in appends.into_iter().enumerate() {
+        if append.transaction.is_some() && verification::must_wait(owner, &append) {
+            unverified.push((tag, append));
+        } else {
+            listener.append(owner, tag, append, terms, written.as_ref());
+        }
+    }
+    verification::start(owner, unverified, terms, listener);
 }
 
 impl Appending {

@@ -68,7 +68,14 @@ impl Applier {
         let position = image.position;
         let node = &self.shard.node;
         let (leader_throttle_rate, follower_throttle_rate) = node.config.throttle_rates(&image, node.id);
-        let after = Arc::new(View { image, leader_throttle_rate, follower_throttle_rate, topics });
+        let verifies_transactions = node.config.verifies_transactions(&image, node.id);
+        let after = Arc::new(View {
+            image,
+            leader_throttle_rate,
+            follower_throttle_rate,
+            verifies_transactions,
+            topics,
+        });
 
         // Each step ends everywhere before the next begins: a topic made again reuses its folders' names,
         // and no client may learn of a partition before its owner has opened it.

@@ -28,6 +28,7 @@ use crate::complaints::Complaints;
 use crate::connection::RequestMemory;
 use crate::control::Control;
 use crate::coordinator::Coordinators;
+use crate::handlers::verification::Verifications;
 use crate::node::Node;
 use crate::partition::Partition;
 use crate::replication::{self, Replication};
@@ -44,6 +45,7 @@ pub struct Shard {
     pub complaints: Complaints,
     pub coordinators: Coordinators,
     pub replication: Rc<Replication>,
+    pub verifications: Verifications,
     view: RefCell<Arc<View>>,
     /// Held while partitions are opened, given their roles, or removed.
     changing_partitions: tokio::sync::Mutex<()>,
@@ -65,6 +67,7 @@ impl Shard {
             id,
             memory: RequestMemory::new(&node),
             replication: Replication::new(&node),
+            verifications: Verifications::default(),
             changing_partitions: Default::default(),
             node,
             complaints: Complaints::default(),

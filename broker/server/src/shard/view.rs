@@ -16,6 +16,7 @@ pub struct View {
     /// In bytes per second.
     pub leader_throttle_rate: Option<u64>,
     pub follower_throttle_rate: Option<u64>,
+    pub verifies_transactions: bool,
     pub(super) topics: imbl::HashMap<TopicId, Arc<PlacedTopic>>,
 }
 

@@ -88,6 +88,8 @@ pub(super) const SECTIONS: &[Section] = &[
             key("log.cleaner.dedupe.buffer.size", Long, "134217728")
                 .at_least(1)
                 .doc("Memory for compaction's map of keys."),
+            key("transaction.partition.verification.enable", Boolean, "true")
+                .doc("Whether Produce below v12 checks that a partition is in the transaction."),
             key("producer.id.expiration.ms", Int, "86400000")
                 .at_least(1)
                 .doc("How long a silent producer's sequence numbers are kept."),

@@ -133,7 +133,6 @@ pub(super) const SECTIONS: &[Section] = &[
             key("add.partitions.to.txn.retry.backoff.ms", Int, "20"),
             key("transaction.abort.timed.out.transaction.cleanup.interval.ms", Int, "10000"),
             key("transaction.max.timeout.ms", Int, "900000"),
-            key("transaction.partition.verification.enable", Boolean, "true"),
             key("transaction.remove.expired.transaction.cleanup.interval.ms", Int, "3600000"),
             key("transaction.state.log.load.buffer.size", Int, "5242880"),
             key("transaction.state.log.min.isr", Int, "2"),

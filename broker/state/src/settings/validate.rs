@@ -6,8 +6,9 @@ use super::{BROKER, Configs, Layers, Setting, TOPIC, Value};
 
 /// Whether a broker setting can change at run time: throttles and the defaults of topics can.
 pub fn is_dynamic(name: &str) -> bool {
-    const OTHERS: [&str; 4] = [
+    const OTHERS: [&str; 5] = [
         "producer.id.expiration.ms",
+        "transaction.partition.verification.enable",
         "leader.replication.throttled.rate",
         "follower.replication.throttled.rate",
         "replica.alter.log.dirs.io.max.bytes.per.second",

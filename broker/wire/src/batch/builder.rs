@@ -22,6 +22,7 @@ pub struct BatchBuilder {
     buffer: BytesMut,
     compression: Compression,
     levels: Levels,
+    flags: i16,
     record_count: i32,
     base_timestamp: i64,
     max_timestamp: i64,
@@ -44,6 +45,7 @@ impl BatchBuilder {
             buffer,
             compression,
             levels: Levels::default(),
+            flags: 0,
             record_count: 0,
             base_timestamp: NO_TIMESTAMP,
             max_timestamp: NO_TIMESTAMP,
@@ -52,6 +54,11 @@ impl BatchBuilder {
 
     pub fn with_levels(self, levels: Levels) -> Self {
         Self { levels, ..self }
+    }
+
+    /// Makes the batch part of its producer's transaction.
+    pub fn transactional(self) -> Self {
+        Self { flags: BatchHeader::TRANSACTIONAL, ..self }
     }
 
     #[inline]
@@ -98,7 +105,7 @@ impl BatchBuilder {
             size_bytes: batch.len() as u32,
             leader_epoch: -1,
             crc: 0,
-            attributes: self.compression as i16,
+            attributes: self.compression as i16 | self.flags,
             last_offset_delta: self.record_count - 1,
             base_timestamp: self.base_timestamp,
             max_timestamp: self.max_timestamp,

@@ -5,6 +5,7 @@ mod compress;
 mod decompress;
 mod header;
 mod lz4;
+mod marker;
 mod partitioner;
 mod record;
 mod records;
@@ -20,6 +21,7 @@ pub use header::{
     BatchHeader, Compression, HEADER_BYTES, HeaderError, LOG_OVERHEAD_BYTES, NO_PRODUCER_ID, NO_TIMESTAMP,
     assign_offset, crc_matches, crc32c, reseal,
 };
+pub use marker::Marker;
 pub use partitioner::partition_for_key;
 pub use record::{Headers, Record};
 pub use records::{Records, split_batches, visit_times};

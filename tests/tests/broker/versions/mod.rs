@@ -3,6 +3,7 @@
 mod configs;
 mod data;
 mod groups;
+mod markers;
 mod quorum;
 mod replicas;
 mod topics;
@@ -39,6 +40,8 @@ const CASES: &[(ApiKey, Case)] = &[
     (ApiKey::DeleteRecords, data::delete_records),
     (ApiKey::InitProducerId, data::init_producer_id),
     (ApiKey::OffsetForLeaderEpoch, data::offset_for_leader_epoch),
+    (ApiKey::WriteTxnMarkers, markers::write_txn_markers),
+    (ApiKey::DescribeProducers, markers::describe_producers),
     (ApiKey::DescribeLogDirs, data::describe_log_dirs),
     (ApiKey::DescribeAcls, configs::describe_acls),
     (ApiKey::DescribeConfigs, configs::describe),

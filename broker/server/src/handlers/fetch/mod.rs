@@ -57,8 +57,11 @@ pub async fn handle(
     let is_follower = matches!(reader, Reader::Follower { .. });
     let has_rack = reader == Reader::Consumer && shard.node.config.replication.rack_aware_reads;
     let rack = (has_rack && !request.rack.is_empty()).then(|| request.rack.as_str().into());
-    let asker = Asker { reader, rack, watch: session.watch.clone() };
-    let Request { max_wait_ms, min_bytes, max_bytes, read_committed, .. } = request;
+    let read_committed =
+        request.read_committed && matches!(reader, Reader::Consumer | Reader::LeaderOnlyConsumer);
+    session.set_isolation(read_committed);
+    let asker = Asker { reader, rack, read_committed, watch: session.watch.clone() };
+    let Request { max_wait_ms, min_bytes, max_bytes, .. } = request;
     drop(request);
     let config = &shard.node.config;
     let max_bytes = (max_bytes.max(0) as usize).min(config.fetch_max_bytes).min(MAX_RESPONSE_BYTES) as u32;
@@ -186,15 +189,16 @@ fn assemble(session: &mut Session, readings: Readings, max_bytes: u32, read_comm
             Ok(reading) => {
                 let size = reading.records.len();
                 let fits = size <= room.min(entry.asked.max_bytes.max(0) as u32);
+                partition.aborted = read_committed.then(Vec::new);
                 if size > 0 && (fits || response.records.is_empty()) {
                     room = room.saturating_sub(size);
                     partition.records_bytes = size;
+                    partition.aborted = read_committed.then_some(reading.aborted);
                     response.records.push(reading.records);
                 }
                 partition.high_watermark = reading.high_watermark;
-                partition.last_stable_offset = reading.high_watermark;
+                partition.last_stable_offset = reading.last_stable_offset;
                 partition.log_start_offset = reading.log_start_offset;
-                partition.aborted = read_committed.then(Vec::new);
                 match reading.detour {
                     Some(Detour::Truncate(epoch, end_offset)) => {
                         partition.diverging_epoch = Some((epoch, end_offset))

@@ -26,6 +26,7 @@ pub struct Asker {
     pub reader: Reader,
     /// A consumer's, if it may be sent to a replica near it.
     pub rack: Option<Arc<str>>,
+    pub read_committed: bool,
     pub watch: Arc<Watch>,
 }
 
@@ -55,10 +56,13 @@ impl Allowance {
 
 pub struct Reading {
     pub high_watermark: i64,
+    pub last_stable_offset: i64,
     pub log_start_offset: i64,
     /// The end of what this reader may have.
     pub limit_offset: i64,
     pub records: Slice<File>,
+    /// The producer and first offset of each aborted transaction among them.
+    pub aborted: Vec<(i64, i64)>,
     pub detour: Option<Detour>,
     /// A limit kept records back, so waiting for more would not help.
     pub held_back: bool,
@@ -132,10 +136,11 @@ async fn read(
         Reader::Consumer | Reader::LeaderOnlyConsumer => partition.watch(&asker.watch, slot),
         Reader::Inspector | Reader::Follower { .. } => partition.watch_end(&asker.watch, slot),
     }
+    let last_stable_offset = partition.log().last_stable_offset();
     let (limit_offset, detour) = match access {
         Ok(Access::Below(offset)) => {
             let nearer = asker.rack.as_ref().and_then(|rack| nearer_replica(shard, partition, rack, asked));
-            (offset, nearer.map(Detour::FetchFrom))
+            (if asker.read_committed { last_stable_offset } else { offset }, nearer.map(Detour::FetchFrom))
         }
         Ok(Access::Diverged(epoch, end_offset)) => (i64::MAX, Some(Detour::Truncate(epoch, end_offset))),
         Err(ErrorCode::OffsetOutOfRange) if follower.is_some() => (i64::MAX, Some(Detour::Restart)),
@@ -143,9 +148,11 @@ async fn read(
     };
     let reading = Reading {
         high_watermark: partition.high_watermark(),
+        last_stable_offset,
         log_start_offset: partition.log().start_offset(),
         limit_offset,
         records: Slice::Empty,
+        aborted: Vec::new(),
         detour,
         held_back: false,
     };
@@ -153,13 +160,13 @@ async fn read(
         return Ok(reading);
     }
     let Some(rate) = follower.and_then(|follower| throttle_rate(shard, partition, follower)) else {
-        return fill(reading, partition, asked, allowance).await;
+        return fill(reading, partition, asked, asker, allowance).await;
     };
     let throttle = &shard.node.throttles.leader;
     if !throttle.is_open(steady_ms()) {
         return Ok(reading);
     }
-    let reading = Box::pin(fill(reading, partition, asked, allowance)).await?;
+    let reading = Box::pin(fill(reading, partition, asked, asker, allowance)).await?;
     throttle.charge(reading.records.len(), rate, steady_ms());
     Ok(reading)
 }
@@ -188,13 +195,23 @@ async fn fill(
     mut reading: Reading,
     partition: &Partition,
     asked: Asked,
+    asker: &Asker,
     allowance: Allowance,
 ) -> Result<Reading, ErrorCode> {
     let log = partition.log();
     let max_bytes = allowance.bytes.min(asked.max_bytes.max(0) as u32);
     if allowance.ranges > 0 && (max_bytes > 0 || allowance.first_is_free) {
-        let found = log.read_on(asked.fetch_offset, reading.limit_offset, max_bytes, allowance.first_is_free);
-        let (records, next_offset) = found.await.map_err(|error| error.code())?;
+        let (from, until, at_least_one) = (asked.fetch_offset, reading.limit_offset, allowance.first_is_free);
+        let found = if asker.read_committed {
+            let found = Box::pin(log.read_with_aborted(from, until, max_bytes, at_least_one)).await;
+            found.map(|(records, next_offset, aborted)| {
+                reading.aborted = aborted.iter().map(|it| (it.producer_id, it.first_offset)).collect();
+                (records, next_offset)
+            })
+        } else {
+            log.read_on(from, until, max_bytes, at_least_one).await
+        };
+        let (records, next_offset) = found.map_err(|error| error.code())?;
         // Under a new leader, this log may have been cut while the read waited.
         partition.replica().check_epoch(asked.current_leader_epoch.max(-1))?;
         // An empty read that no limit explains has met a gap that compaction left at the end.

@@ -24,7 +24,7 @@ const FINAL_EPOCH: i32 = -1;
 pub struct Entry {
     pub topic: TopicRef,
     pub asked: Partition,
-    /// The high watermark and log start that the client last heard.
+    /// The high watermark and log start that the client last heard. The last stable offset moves only with them.
     pub told: Option<(i64, i64)>,
     is_due: bool,
 }
@@ -37,6 +37,7 @@ pub struct Session {
     pub watch: Arc<Watch>,
     next_epoch: i32,
     by_id: bool,
+    read_committed: bool,
     slots: HashMap<(TopicRef, i32), usize>,
     /// The slots to read, in the order of their turns. Every other entry is watched by its partition.
     due: Vec<usize>,
@@ -56,6 +57,13 @@ impl Session {
     pub fn make_due(&mut self, slot: usize) {
         if self.entries.get_mut(slot).is_some_and(|entry| !std::mem::replace(&mut entry.is_due, true)) {
             self.due.push(slot);
+        }
+    }
+
+    /// A change leaves records to read where no partition has news.
+    pub fn set_isolation(&mut self, read_committed: bool) {
+        if std::mem::replace(&mut self.read_committed, read_committed) && !read_committed {
+            (0..self.entries.capacity()).for_each(|slot| self.make_due(slot));
         }
     }
 

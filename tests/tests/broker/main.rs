@@ -14,4 +14,5 @@ mod offsets;
 mod process;
 mod produce;
 mod storage;
+mod transactions;
 mod versions;

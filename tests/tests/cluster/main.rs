@@ -8,3 +8,4 @@ mod quorum_growth;
 mod quorum_identity;
 mod replicas;
 mod replication;
+mod transactions;

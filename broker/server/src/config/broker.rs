@@ -48,6 +48,7 @@ pub struct BrokerConfig {
     /// The most partitions in one DescribeTopicPartitions response.
     pub max_request_partitions: usize,
     pub groups: GroupSettings,
+    pub transactions: super::TransactionSettings,
     pub quorum: QuorumSettings,
     pub replication: ReplicationSettings,
     /// The known settings of the file and the overrides, as written.
@@ -104,6 +105,7 @@ impl BrokerConfig {
             max_fetch_sessions: input.number("max.incremental.fetch.session.cache.slots"),
             max_request_partitions: input.number("max.request.partition.size.limit"),
             groups: GroupSettings::read(input)?,
+            transactions: super::TransactionSettings::read(input),
             written: input.known.clone(),
         })
     }

@@ -10,6 +10,7 @@ mod quorum;
 mod replication;
 mod review;
 mod topic;
+mod transactions;
 mod zookeeper;
 
 use std::path::{Path, PathBuf};
@@ -22,6 +23,7 @@ use millrace_wire::properties::PropertiesError;
 pub use quorum::{Address, QuorumSettings, Roles};
 pub use replication::{ReplicationSettings, ThrottledReplicas};
 pub use topic::TopicSettings;
+pub use transactions::TransactionSettings;
 
 #[derive(Debug)]
 pub struct Loaded {

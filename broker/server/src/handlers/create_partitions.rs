@@ -4,7 +4,7 @@ use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
 use millrace_state::controller::{Command, Growth, Refusal};
-use millrace_state::metadata::CONSUMER_OFFSETS_TOPIC;
+use millrace_state::metadata::{CONSUMER_OFFSETS_TOPIC, TRANSACTION_STATE_TOPIC};
 use millrace_wire::ErrorCode;
 
 use super::Call;
@@ -30,6 +30,11 @@ fn growth(topic: CreatePartitionsTopic) -> Result<Growth, Refusal> {
     if topic.name.as_str() == CONSUMER_OFFSETS_TOPIC {
         let message =
             "The offsets topic cannot grow: groups would move to partitions that lack their offsets.";
+        return Err(Refusal::new(ErrorCode::InvalidPartitions, message));
+    }
+    if topic.name.as_str() == TRANSACTION_STATE_TOPIC {
+        let message =
+            "The transaction state topic cannot grow: ids would move to partitions that lack their state.";
         return Err(Refusal::new(ErrorCode::InvalidPartitions, message));
     }
     let assignments = topic.assignments.map(|all| all.iter().map(|it| node_ids(&it.broker_ids)).collect());

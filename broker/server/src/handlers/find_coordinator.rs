@@ -1,16 +1,18 @@
-//! FindCoordinator. The first one creates `__consumer_offsets` and waits for it, so clients need not back off.
+//! FindCoordinator. The first one creates the coordinators' topic and waits for it, so clients need not back off.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
-use millrace_state::group::{self, partition_for_group};
-use millrace_state::metadata::{CONSUMER_OFFSETS_TOPIC, Image};
+use millrace_state::group::Coordinator as Groups;
+use millrace_state::metadata::{Image, NodeId};
 use millrace_wire::ErrorCode;
 
 use super::Call;
-use crate::hosting::ensure_topic;
+use crate::hosting::{Machine, ensure_topic, home};
+use crate::transactions::{self, Hosted};
 
 const GROUP_KEY: i8 = 0;
 const TRANSACTION_KEY: i8 = 1;
@@ -20,25 +22,27 @@ const CREATION_PATIENCE: Duration = Duration::from_secs(10);
 type Problem = (ErrorCode, &'static str);
 
 const NOT_AVAILABLE: Problem = (ErrorCode::CoordinatorNotAvailable, "The coordinator is not available.");
+const NOT_UPGRADED: Problem =
+    (ErrorCode::CoordinatorNotAvailable, "Transactions start once every broker has been upgraded.");
+const UNKNOWN_KIND: Problem =
+    (ErrorCode::InvalidRequest, "Millrace has coordinators for consumer groups and transactions only.");
 
 pub async fn handle(call: &Call, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
     let is_batched = call.version >= 4;
     if is_batched && request.coordinator_keys.is_empty() {
         return FindCoordinatorResponse::default();
     }
-    let image = match request.key_type {
-        GROUP_KEY => {
-            let image =
-                millrace_runtime::timeout(CREATION_PATIENCE, ensure_topic::<group::Coordinator>(&call.shard))
-                    .await;
-            image.and_then(Result::ok).ok_or(NOT_AVAILABLE)
-        }
-        // An error that producers don't retry, so that the user sees the message at once.
-        TRANSACTION_KEY => Err((ErrorCode::UnsupportedVersion, "Millrace does not support transactions.")),
-        _ => Err((ErrorCode::InvalidRequest, "Millrace has coordinators for consumer groups only.")),
+    let (image, home): (_, fn(&Image, &str) -> _) = match request.key_type {
+        GROUP_KEY => (with_topic::<Groups>(call).await, home::<Groups>),
+        TRANSACTION_KEY if !transactions::may_start(&call.shard) => (Err(NOT_UPGRADED), home::<Hosted>),
+        TRANSACTION_KEY => (with_topic::<Hosted>(call).await, home::<Hosted>),
+        _ => (Err(UNKNOWN_KIND), home::<Groups>),
     };
     let answer = |key: StrBytes| {
-        let found = image.as_ref().map_err(|problem| *problem).and_then(|image| find(call, image, &key));
+        let found = image.as_ref().map_err(|problem| *problem).and_then(|image| {
+            let (_, leader) = home(image, &key).ok_or(NOT_AVAILABLE)?;
+            address(call, image, leader)
+        });
         found.unwrap_or_else(refusal).with_key(key)
     };
     if is_batched {
@@ -54,9 +58,12 @@ pub async fn handle(call: &Call, request: FindCoordinatorRequest) -> FindCoordin
         .with_port(found.port)
 }
 
-fn find(call: &Call, image: &Image, group_id: &str) -> Result<Coordinator, Problem> {
-    let partitions = &image.topic_named(CONSUMER_OFFSETS_TOPIC).ok_or(NOT_AVAILABLE)?.partitions;
-    let leader = partitions[partition_for_group(group_id, partitions.len()) as usize].leader;
+pub(super) async fn with_topic<M: Machine>(call: &Call) -> Result<Arc<Image>, Problem> {
+    let image = millrace_runtime::timeout(CREATION_PATIENCE, ensure_topic::<M>(&call.shard)).await;
+    image.and_then(Result::ok).ok_or(NOT_AVAILABLE)
+}
+
+fn address(call: &Call, image: &Image, leader: NodeId) -> Result<Coordinator, Problem> {
     let broker = image.brokers.get(&leader).filter(|broker| !broker.fenced);
     let endpoint = broker.and_then(|broker| broker.endpoint(&call.listener)).ok_or(NOT_AVAILABLE)?;
     Ok(Coordinator::default()

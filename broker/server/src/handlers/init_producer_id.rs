@@ -1,39 +1,32 @@
-//! InitProducerId, for idempotent producers.
+//! InitProducerId.
 
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
+use millrace_state::transaction::Producer;
 use millrace_wire::ErrorCode;
 
 use super::Call;
+use crate::transactions::{ask, code_for, new_producer_id};
 
 pub async fn handle(call: &Call, request: InitProducerIdRequest) -> InitProducerIdResponse {
-    let (id, epoch, code) = match new_id(call, &request).await {
-        Ok(id) => (id, 0, 0),
-        Err(error) => (-1, -1, error.code()),
-    };
+    let result = init(call, &request).await;
+    let producer = result.unwrap_or(Producer::NONE);
     InitProducerIdResponse::default()
-        .with_error_code(code)
-        .with_producer_id(id.into())
-        .with_producer_epoch(epoch)
+        .with_error_code(code_for(result.map(drop), call.version >= 4))
+        .with_producer_id(producer.id.into())
+        .with_producer_epoch(producer.epoch)
 }
 
-/// Without a transactional id there is no epoch to raise: a producer that has an id gets a new one.
-async fn new_id(call: &Call, request: &InitProducerIdRequest) -> Result<i64, ErrorCode> {
-    if (request.producer_id.0 == -1) != (request.producer_epoch == -1) {
-        return Err(ErrorCode::InvalidRequest);
-    }
-    match &request.transactional_id {
-        // Every client retries this error, and a busy or restarting controller may well recover.
-        None => {
-            call.shard.control().next_producer_id().await.map_err(|_| ErrorCode::CoordinatorLoadInProgress)
-        }
-        Some(id) if id.is_empty() => Err(ErrorCode::InvalidRequest),
-        Some(_) => {
-            // The response has no room for a message.
-            call.shard.complaints.warn(format_args!(
-                "refused a producer at {} that sets transactional.id: transactions are not supported",
-                call.peer
-            ));
-            Err(ErrorCode::UnsupportedVersion)
-        }
-    }
+async fn init(call: &Call, request: &InitProducerIdRequest) -> Result<Producer, ErrorCode> {
+    let was = match (request.producer_id.0, request.producer_epoch) {
+        (-1, -1) => None,
+        (-1, _) | (_, -1) => return Err(ErrorCode::InvalidRequest),
+        (id, epoch) => Some(Producer { id, epoch }),
+    };
+    // Without a transactional id there is no epoch to raise: a producer that has an id gets a new one.
+    let Some(id) = &request.transactional_id else {
+        return Ok(Producer { id: new_producer_id(&call.shard).await?, epoch: 0 });
+    };
+    let timeout_ms = request.transaction_timeout_ms;
+    call.shard.node.config.transactions.coordinator.check_init(id, timeout_ms)?;
+    ask(&call.shard, id, move |coordinator, id| coordinator.init(id, timeout_ms, was)).await
 }

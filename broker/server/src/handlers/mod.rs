@@ -1,5 +1,7 @@
 //! One file per API. Produce and Fetch have their own codecs, and the connection calls them directly.
 
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
 pub mod admin;
 mod alter_partition_reassignments;
 pub mod api_versions;
@@ -19,7 +21,9 @@ mod describe_log_dirs;
 mod describe_producers;
 mod describe_quorum;
 mod describe_topic_partitions;
+mod describe_transactions;
 mod elect_leaders;
+mod end_txn;
 pub mod fetch;
 mod find_coordinator;
 mod heartbeat;
@@ -29,6 +33,7 @@ mod leave_group;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
+mod list_transactions;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
@@ -67,6 +72,8 @@ pub struct Call {
 pub async fn dispatch(call: &Call, api: ApiKey, correlation_id: i32, body: Bytes) -> Result<Bytes, Closing> {
     let asked = Asked { call, correlation_id, body };
     match api {
+        ApiKey::AddOffsetsToTxn => asked.answer(add_offsets_to_txn::handle).await,
+        ApiKey::AddPartitionsToTxn => asked.answer(add_partitions_to_txn::handle).await,
         ApiKey::AlterConfigs => asked.answer(configs::alter::replace).await,
         ApiKey::AlterPartitionReassignments => asked.answer(alter_partition_reassignments::handle).await,
         ApiKey::ApiVersions => asked.answer(api_versions::handle).await,
@@ -85,7 +92,9 @@ pub async fn dispatch(call: &Call, api: ApiKey, correlation_id: i32, body: Bytes
         ApiKey::DescribeProducers => asked.answer(describe_producers::handle).await,
         ApiKey::DescribeQuorum => asked.answer(describe_quorum::handle).await,
         ApiKey::DescribeTopicPartitions => asked.answer(describe_topic_partitions::handle).await,
+        ApiKey::DescribeTransactions => asked.answer(describe_transactions::handle).await,
         ApiKey::ElectLeaders => asked.answer(elect_leaders::handle).await,
+        ApiKey::EndTxn => asked.answer(end_txn::handle).await,
         ApiKey::FindCoordinator => asked.answer(find_coordinator::handle).await,
         ApiKey::Heartbeat => asked.answer(heartbeat::handle).await,
         ApiKey::IncrementalAlterConfigs => asked.answer(configs::alter::edit).await,
@@ -95,6 +104,7 @@ pub async fn dispatch(call: &Call, api: ApiKey, correlation_id: i32, body: Bytes
         ApiKey::ListGroups => asked.answer(list_groups::handle).await,
         ApiKey::ListOffsets => asked.answer(list_offsets::handle).await,
         ApiKey::ListPartitionReassignments => asked.answer(list_partition_reassignments::handle).await,
+        ApiKey::ListTransactions => asked.answer(list_transactions::handle).await,
         ApiKey::Metadata => asked.answer(metadata::handle).await,
         ApiKey::OffsetCommit => asked.answer(offset_commit::handle).await,
         ApiKey::OffsetDelete => asked.answer(offset_delete::handle).await,

@@ -6,6 +6,7 @@
 //! is after a write that times out: whether its records count is then for the log to say.
 
 use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -149,10 +150,20 @@ impl<M: Machine> Host<M> {
 
     /// Gives the result of `step` once all that it wrote or read is committed.
     pub async fn ask<T>(&self, step: impl FnOnce(&mut M) -> T) -> Result<T, ErrorCode> {
+        let Ok(result) = self.try_ask(|coordinator| Ok::<_, Infallible>(step(coordinator))).await?;
+        Ok(result)
+    }
+
+    /// As [`Self::ask`], but an `E` comes at once. It is no answer for a client.
+    pub async fn try_ask<T, E>(
+        &self,
+        step: impl FnOnce(&mut M) -> Result<T, E>,
+    ) -> Result<Result<T, E>, ErrorCode> {
         self.wait_for_load().await;
         let (result, hold) = self.handle(|serving| {
             let result = step(&mut serving.coordinator);
-            let hold = (serving.is_writing || serving.coordinator.has_output()).then(|| {
+            let must_wait = result.is_ok() && (serving.is_writing || serving.coordinator.has_output());
+            let hold = must_wait.then(|| {
                 let (release, hold) = oneshot::channel();
                 serving.held.push(release);
                 hold
@@ -220,7 +231,7 @@ impl<M: Machine> Host<M> {
         Ok(())
     }
 
-    async fn serve(self: &Rc<Self>, shard: &Rc<Shard>) -> Result<std::convert::Infallible, ErrorCode> {
+    async fn serve(self: &Rc<Self>, shard: &Rc<Shard>) -> Result<Infallible, ErrorCode> {
         let commit_timeout = M::commit_timeout(&shard.node.config);
         loop {
             let (output, held) = self.with_serving(|serving| {

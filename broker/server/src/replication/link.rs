@@ -133,11 +133,7 @@ impl Link {
         let max_bytes = settings.fetch_response_max_bytes.max(0) as usize
             + shard.node.config.socket_request_max_bytes
             + SPARE_ANSWER_BYTES;
-        let (image, listener) = (shard.image(), &settings.inter_broker_listener);
-        let endpoint = image.brokers.get(&self.leader).and_then(|broker| broker.endpoint(listener));
-        let endpoint = endpoint.ok_or_else(|| io::Error::other(format!("it has no listener {listener}")))?;
-        let mut peer = Peer::connect(endpoint, patience).await?;
-        drop(image);
+        let mut peer = Peer::connect(&shard, self.leader, patience).await?;
         let mut session = Session::default();
         while self.absorb() {
             let request = self.next_request(&mut session);

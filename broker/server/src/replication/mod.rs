@@ -13,6 +13,7 @@ use millrace_runtime as runtime;
 use millrace_state::replica::ReplicaConfig;
 use millrace_state::safety::Rules;
 
+pub use self::peer::Peer;
 pub use self::throttle::Throttles;
 use crate::node::Node;
 use crate::shard::Shard;

@@ -1,4 +1,4 @@
-//! A follower's connection to a leader.
+//! A connection to another broker: a follower's to a leader, or one for transactions.
 
 use std::io::{self, IoSlice};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
@@ -7,9 +7,11 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
 use millrace_runtime::{self as runtime, Socket, timeout};
-use millrace_state::metadata::Endpoint;
+use millrace_state::metadata::NodeId;
 use millrace_wire::fetch::{self, Request, Response};
 use millrace_wire::frame::{self, RequestHead};
+
+use crate::shard::Shard;
 
 /// The first with the follower's broker epoch. Every release serves it.
 const FETCH_VERSION: i16 = 15;
@@ -34,8 +36,12 @@ fn timed_out() -> io::Error {
 }
 
 impl Peer {
-    pub async fn connect(endpoint: &Endpoint, patience: Duration) -> io::Result<Self> {
-        let (host, port) = (endpoint.host.clone(), endpoint.port);
+    pub async fn connect(shard: &Shard, broker: NodeId, patience: Duration) -> io::Result<Self> {
+        let listener = &shard.node.config.replication.inter_broker_listener;
+        let endpoint =
+            shard.image().brokers.get(&broker).and_then(|broker| broker.endpoint(listener)).cloned();
+        let endpoint = endpoint.ok_or_else(|| io::Error::other(format!("it has no listener {listener}")))?;
+        let (host, port) = (endpoint.host, endpoint.port);
         let addresses = match host.parse::<IpAddr>() {
             Ok(ip) => vec![SocketAddr::new(ip, port)],
             Err(_) => runtime::off_shard(move || (host, port).to_socket_addrs()).await?.collect(),
@@ -102,6 +108,12 @@ impl Peer {
             return Err(io::Error::other("it answered another request"));
         }
         fetch::decode_response(body, FETCH_VERSION).map_err(io::Error::other)
+    }
+
+    /// Sends a whole frame, and gives the answer's frame without its length.
+    pub async fn exchange(&mut self, request: &[u8], max_bytes: usize) -> io::Result<Bytes> {
+        self.send(request).await?;
+        self.frame(max_bytes).await
     }
 
     /// Gives back the memory of a large answer, once none follows it.

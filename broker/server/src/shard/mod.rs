@@ -32,6 +32,7 @@ use crate::handlers::verification::Verifications;
 use crate::node::Node;
 use crate::partition::Partition;
 use crate::replication::{self, Replication};
+use crate::transactions::Transactions;
 
 const TAIL_CACHE_BYTES: usize = 4 << 20;
 
@@ -44,6 +45,7 @@ pub struct Shard {
     pub memory: RequestMemory,
     pub complaints: Complaints,
     pub coordinators: Coordinators,
+    pub transactions: Transactions,
     pub replication: Rc<Replication>,
     pub verifications: Verifications,
     view: RefCell<Arc<View>>,
@@ -72,6 +74,7 @@ impl Shard {
             node,
             complaints: Complaints::default(),
             coordinators: Coordinators::default(),
+            transactions: Transactions::default(),
             view: RefCell::default(),
             partitions: RefCell::default(),
             store: Store::new(RingDisk, limits),

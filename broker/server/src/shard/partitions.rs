@@ -12,8 +12,8 @@ use tracing::error;
 
 use super::opening::{OPENED_AT_ONCE, Place};
 use super::{PlacedTopic, Shard, View};
-use crate::coordinator;
 use crate::partition::Partition;
+use crate::{coordinator, transactions};
 
 const CLOSED_AT_ONCE: usize = 32;
 
@@ -65,6 +65,7 @@ impl Shard {
     pub(super) fn install(self: &Rc<Self>, after: Arc<View>) {
         let before = self.view.replace(after);
         coordinator::apply_image(self, &before.image);
+        transactions::apply_image(self);
     }
 
     /// Returns how many failed.

@@ -8,15 +8,23 @@ use super::{Draft, Notice, PRODUCER_ID_BLOCK, Refusal, Registration, Standing, W
 use crate::metadata::records::{
     BrokerRemovedV1, BrokerV1, ClusterV1, FeatureLevelV1, FencingV1, ProducerIdsV1,
 };
-use crate::metadata::{BrokerImage, FEATURE_LEVEL, NodeId};
+use crate::metadata::{BrokerImage, FOUNDING_LEVEL, NodeId};
 use crate::safety::Rule;
 
 impl Draft<'_> {
     /// Gives the cluster its id and feature level, unless it has them.
     pub fn found(&mut self, cluster_id: Id128) {
         if self.image.feature_level == 0 {
-            self.emit(FeatureLevelV1 { level: FEATURE_LEVEL });
+            self.emit(FeatureLevelV1 { level: FOUNDING_LEVEL });
             self.emit(ClusterV1 { id: cluster_id.0 });
+        }
+    }
+
+    /// Shuts out the releases that don't know `level`, unless a broker still runs one.
+    pub(super) fn require_level(&mut self, level: u16) {
+        let is_known = self.image.brokers.values().all(|broker| broker.max_feature_level >= level);
+        if is_known && self.image.feature_level < level {
+            self.emit(FeatureLevelV1 { level });
         }
     }
 

@@ -11,7 +11,9 @@ use super::{
     Refusal, policy,
 };
 use crate::metadata::records::{TopicConfigsV1, TopicDeletedV1, TopicGrowthV1, TopicV1};
-use crate::metadata::{NodeId, PartitionImage, TopicImage, validate_topic_name};
+use crate::metadata::{
+    NodeId, PartitionImage, TRANSACTION_STATE_TOPIC, TRANSACTIONS_LEVEL, TopicImage, validate_topic_name,
+};
 
 /// Kafka keeps its metadata log under this name, and its tools treat it specially.
 const RESERVED_TOPIC: &str = "__cluster_metadata";
@@ -42,6 +44,9 @@ impl Draft<'_> {
             }
         };
         self.check_room(partitions.len())?;
+        if name == TRANSACTION_STATE_TOPIC {
+            self.require_level(TRANSACTIONS_LEVEL);
+        }
         self.emit(TopicV1 { id: id.0.0, name });
         if !configs.is_empty() {
             self.emit(TopicConfigsV1 { topic: id.0.0, configs: configs.into_iter().collect() });

@@ -2,8 +2,7 @@
 
 use super::Assignor;
 
-/// The stored formats give a string a 16-bit length.
-pub(super) const MAX_NAME_BYTES: usize = i16::MAX as usize;
+pub(super) const MAX_NAME_BYTES: usize = crate::codec::MAX_STRING_BYTES;
 /// Client ids are only shown to people, so longer ones are cut rather than refused.
 pub(super) const MAX_CLIENT_ID_BYTES: usize = 1024;
 pub(super) const MAX_PROTOCOLS_PER_MEMBER: usize = 100;

@@ -21,7 +21,7 @@ mod offset_requests;
 mod offsets;
 pub mod records;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod timers;
 mod topics;
 

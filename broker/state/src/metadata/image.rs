@@ -56,6 +56,10 @@ impl Image {
         self.brokers.get(&broker).is_some_and(|broker| !broker.fenced && !broker.shutting_down)
     }
 
+    pub fn has_partition(&self, topic: &str, index: i32) -> bool {
+        self.topic_named(topic).is_some_and(|topic| (0..topic.partitions.len() as i32).contains(&index))
+    }
+
     pub fn partition(&self, id: TopicPartition) -> Option<&PartitionImage> {
         self.topics.get(&id.topic)?.partitions.get(usize::try_from(id.partition).ok()?)
     }

@@ -14,8 +14,12 @@ use super::records::{
 use super::stored::DecodeError;
 use super::{Image, NodeId, TopicImage};
 
-/// The highest feature level that this release understands, and the one that a new cluster gets.
-pub const FEATURE_LEVEL: u16 = 1;
+/// The highest feature level that this release understands. A broker registers with it.
+pub const FEATURE_LEVEL: u16 = TRANSACTIONS_LEVEL;
+/// The level that a new cluster gets. Every release knows it.
+pub const FOUNDING_LEVEL: u16 = 1;
+/// A broker that knows this level can serve transactions.
+pub const TRANSACTIONS_LEVEL: u16 = 2;
 /// The bound on [`Image::deleted_topics`].
 pub const DELETIONS_REMEMBERED: usize = 10_000;
 

@@ -127,20 +127,14 @@ pub(super) const SECTIONS: &[Section] = &[
     },
     Section {
         title: "Transactions",
-        support: Support::Ignored("there are no transactions"),
+        support: Support::Ignored(
+            "the transaction coordinator acts when something is due, and does not poll",
+        ),
         settings: &[
             key("add.partitions.to.txn.retry.backoff.max.ms", Int, "100"),
             key("add.partitions.to.txn.retry.backoff.ms", Int, "20"),
             key("transaction.abort.timed.out.transaction.cleanup.interval.ms", Int, "10000"),
-            key("transaction.max.timeout.ms", Int, "900000"),
             key("transaction.remove.expired.transaction.cleanup.interval.ms", Int, "3600000"),
-            key("transaction.state.log.load.buffer.size", Int, "5242880"),
-            key("transaction.state.log.min.isr", Int, "2"),
-            key("transaction.state.log.num.partitions", Int, "50"),
-            key("transaction.state.log.replication.factor", Short, "3"),
-            key("transaction.state.log.segment.bytes", Int, "104857600"),
-            key("transaction.two.phase.commit.enable", Boolean, "false"),
-            key("transactional.id.expiration.ms", Int, "604800000"),
         ],
     },
     Section {

@@ -6,6 +6,7 @@ mod broker;
 mod broker_cluster;
 mod broker_ignored;
 mod broker_refused;
+mod broker_transactions;
 mod layers;
 mod setting;
 mod topic;
@@ -28,6 +29,7 @@ pub static BROKER: LazyLock<Table> = LazyLock::new(|| {
     Table::new(&[
         broker::SECTIONS,
         broker_cluster::SECTIONS,
+        broker_transactions::SECTIONS,
         broker_ignored::SECTIONS,
         broker_refused::SECTIONS,
     ])

@@ -157,19 +157,19 @@ fn partitions_are_described_in_pages() {
 }
 
 #[test]
-fn a_transactional_producer_is_refused_with_a_reason_in_the_log() {
+fn a_malformed_init_producer_id_is_refused() {
     let broker = Broker::start();
     let mut client = broker.client();
     let request = |id: Option<&str>| {
         InitProducerIdRequest::default().with_transactional_id(id.map(|id| text(id).into()))
     };
     for (request, expected) in [
-        (request(Some("payments")), UnsupportedVersion),
+        (request(Some("payments")).with_transaction_timeout_ms(0), InvalidTransactionTimeout),
+        (request(Some(&"x".repeat(40_000))).with_transaction_timeout_ms(1), InvalidRequest),
         (request(Some("")), InvalidRequest),
         (request(None).with_producer_id(4.into()), InvalidRequest),
     ] {
         let response = client.call(&request, 4);
         assert_eq!((error(response.error_code), response.producer_id.0), (Some(expected), -1));
     }
-    broker.wait_for_log("transactions are not supported");
 }

@@ -7,6 +7,7 @@ mod markers;
 mod quorum;
 mod replicas;
 mod topics;
+mod transactions;
 
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 use kafka_protocol::protocol::Decodable;
@@ -39,6 +40,11 @@ const CASES: &[(ApiKey, Case)] = &[
     (ApiKey::DeleteTopics, topics::delete_topics),
     (ApiKey::DeleteRecords, data::delete_records),
     (ApiKey::InitProducerId, data::init_producer_id),
+    (ApiKey::AddPartitionsToTxn, transactions::add_partitions),
+    (ApiKey::AddOffsetsToTxn, transactions::add_offsets),
+    (ApiKey::EndTxn, transactions::end),
+    (ApiKey::DescribeTransactions, transactions::describe),
+    (ApiKey::ListTransactions, transactions::list),
     (ApiKey::OffsetForLeaderEpoch, data::offset_for_leader_epoch),
     (ApiKey::WriteTxnMarkers, markers::write_txn_markers),
     (ApiKey::DescribeProducers, markers::describe_producers),
@@ -72,7 +78,8 @@ fn every_served_api_has_a_case() {
 fn every_served_version_works() {
     for api in SERVED {
         let Some(case) = case_for(api.key) else { continue };
-        let broker = Broker::setup().set("offsets.topic.num.partitions", 2).start();
+        let broker = Broker::setup().set("offsets.topic.num.partitions", 2);
+        let broker = broker.set("transaction.state.log.num.partitions", 2).start();
         for version in api.min..=api.max {
             println!("{:?} v{version}", api.key);
             case(&broker, &mut broker.client(), version);

@@ -1,6 +1,7 @@
 //! Registration, sessions, shutdown and removal.
 
 use super::*;
+use crate::metadata::{FOUNDING_LEVEL, TRANSACTION_STATE_TOPIC};
 
 const DUPLICATE: Option<ErrorCode> = Some(ErrorCode::DuplicateBrokerRegistration);
 
@@ -34,8 +35,19 @@ fn a_restart_is_let_in_at_once_and_the_run_before_is_not() {
 
 #[test]
 fn a_broker_must_know_the_feature_level() {
-    let old = Registration { max_feature_level: FEATURE_LEVEL - 1, ..registration(2, 1) };
+    let old = Registration { max_feature_level: FOUNDING_LEVEL - 1, ..registration(2, 1) };
     assert_eq!(code(Cluster::new(1).register(old)), Some(ErrorCode::UnsupportedVersion));
+}
+
+#[test]
+fn the_release_without_transactions_may_join_until_their_topic_is_made() {
+    let old = |id| Registration { max_feature_level: FOUNDING_LEVEL, ..registration(id, 1) };
+    let (mut mixed, mut upgraded) = (Cluster::new(1), Cluster::new(1));
+    assert_eq!(code(mixed.register(old(2))), None);
+    for (cluster, refusal) in [(&mut mixed, None), (&mut upgraded, Some(ErrorCode::UnsupportedVersion))] {
+        assert_eq!(cluster.create(counted(TRANSACTION_STATE_TOPIC, 1, 1)), None);
+        assert_eq!(code(cluster.register(old(3))), refusal);
+    }
 }
 
 #[test]

@@ -4,8 +4,8 @@
 use bytes::Bytes;
 use millrace_wire::TopicPartition;
 
+use crate::codec::{Decoded, Reader, Writer};
 use crate::group::Name;
-use crate::group::records::codec::{Decoded, Reader, Writer};
 use crate::group::records::{Partitions, RecordError};
 use crate::group::topics::{by_topic, find_partition};
 use crate::metadata::Image;

@@ -75,7 +75,7 @@ pub(in crate::group) fn validate(
 }
 
 fn check_pattern(source: &str) -> Result<(), Denial> {
-    subscriptions::compile(source).map(drop).map_err(|error| {
+    crate::pattern::compile(source).map(drop).map_err(|error| {
         let error = error.to_string();
         let cause = error.rsplit("error: ").next().unwrap_or_default().trim_end_matches('.');
         let message = format!("SubscribedTopicRegex `{source}` is not a valid regular expression: {cause}.");

@@ -4,14 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::Regex;
 
 use crate::group::config::ITEM_OVERHEAD_BYTES;
 use crate::group::records::Profile;
 use crate::group::{Assignor, GroupConfig, Name, TopicChanges};
 use crate::metadata::{Image, TopicImage};
-
-const MAX_COMPILED_PATTERN_BYTES: usize = 1 << 20;
+use crate::pattern::compile;
 
 /// Only the matches are kept: a compiled pattern is large, and is needed again only when a topic appears.
 #[derive(Default)]
@@ -126,61 +125,4 @@ fn hash_topic(topic: &TopicImage) -> i64 {
     let bytes = (topic.partitions.len() as u32).to_be_bytes().into_iter().chain(topic.id.0.0);
     bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
         as i64
-}
-
-/// Compiles an RE2 pattern so that it matches whole names only.
-pub(super) fn compile(source: &str) -> Result<Regex, regex::Error> {
-    let build = |pattern: &str| {
-        let mut builder = RegexBuilder::new(pattern);
-        builder.size_limit(MAX_COMPILED_PATTERN_BYTES);
-        // Topic names are ASCII, and Unicode classes are large: they are used only where a pattern asks for one.
-        builder.unicode(false).build().or_else(|_| builder.unicode(true).build())
-    };
-    let source = expand_quotes(source);
-    // On its own first: the brackets around it would make `a)|(b` valid.
-    build(&source)?;
-    build(&format!("^(?:{source})$"))
-}
-
-/// Rewrites `\Q...\E`, which Java's `Pattern.quote` makes and RE2 knows, but the `regex` crate does not.
-fn expand_quotes(source: &str) -> String {
-    let (mut expanded, mut rest) = (String::new(), source);
-    while let Some(at) = rest.find('\\') {
-        if let Some(quoted) = rest[at..].strip_prefix(r"\Q") {
-            let (literal, after) = quoted.split_once(r"\E").unwrap_or((quoted, ""));
-            expanded.extend([&rest[..at], &regex::escape(literal)]);
-            rest = after;
-        } else {
-            let (escape, after) = rest.split_at(rest.ceil_char_boundary(at + 2));
-            expanded.push_str(escape);
-            rest = after;
-        }
-    }
-    expanded + rest
-}
-
-#[cfg(test)]
-mod tests {
-    use super::compile;
-
-    #[test]
-    fn patterns_match_whole_names_in_re2_syntax() {
-        for (pattern, matching, other) in [
-            ("orders|audit", "audit", "orders-old"),
-            (r"\Qa.b\E-\d+", "a.b-12", "axb-12"),
-            (r"a\.\Qb+", "a.b+", "a.bb"),
-            (r"\p{Ll}", "x", "X"),
-            ("(?i)logs.*", "LOGS.eu", "my-logs"),
-        ] {
-            let regex = compile(pattern).unwrap();
-            assert!(regex.is_match(matching.as_bytes()) && !regex.is_match(other.as_bytes()), "{pattern}");
-        }
-    }
-
-    #[test]
-    fn broken_and_huge_patterns_are_refused() {
-        for pattern in ["[", "a)|(b", "a\\", "(a{1000}){1000}"] {
-            assert!(compile(pattern).is_err(), "{pattern}");
-        }
-    }
 }

@@ -1,7 +1,6 @@
 //! The records of `__consumer_offsets`, in Kafka's formats. `docs/groups.md` lists their types.
 
 mod classic;
-pub(super) mod codec;
 mod consumer;
 mod offset;
 
@@ -14,6 +13,7 @@ pub use consumer::{
 pub use offset::CommittedOffset;
 
 use super::Name;
+use crate::codec;
 
 const LEGACY_OFFSET: i16 = 0;
 const OFFSET: i16 = 1;

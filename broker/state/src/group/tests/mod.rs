@@ -47,7 +47,7 @@ fn topic_uuid(topic: u8) -> Uuid {
 }
 
 /// Takes each topic's partition count, where 0 stands for a topic that doesn't exist.
-fn image(sizes: &[i32]) -> Arc<Image> {
+pub(crate) fn image(sizes: &[i32]) -> Arc<Image> {
     let mut image = Image::default();
     for (topic, &size) in (0..).zip(sizes).filter(|(_, size)| **size > 0) {
         let id = TopicId(Id128(topic_uuid(topic).into_bytes()));

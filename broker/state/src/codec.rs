@@ -5,6 +5,9 @@ use millrace_wire::{Id128, TopicId};
 
 use crate::group::Name;
 
+/// The plain form gives a string a 16-bit length.
+pub(crate) const MAX_STRING_BYTES: usize = i16::MAX as usize;
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RecordError {
     #[error("it ends in the middle of a field")]
@@ -15,9 +18,9 @@ pub enum RecordError {
     UnknownVersion(i16),
 }
 
-pub(in crate::group) type Decoded<T> = Result<T, RecordError>;
+pub(crate) type Decoded<T> = Result<T, RecordError>;
 
-pub(in crate::group) struct Reader<'a> {
+pub(crate) struct Reader<'a> {
     rest: &'a [u8],
     flexible: bool,
 }
@@ -99,21 +102,29 @@ impl<'a> Reader<'a> {
         (0..self.length(Self::i32)?.unwrap_or(0)).map(|_| item(self)).collect()
     }
 
+    /// Reads the tagged fields that end a flexible struct, and shows each to `field` with its tag.
+    pub fn tagged_fields(&mut self, mut field: impl FnMut(usize, Self) -> Decoded<()>) -> Decoded<()> {
+        for _ in 0..if self.flexible { self.varint()? } else { 0 } {
+            let (tag, len) = (self.varint()?, self.varint()?);
+            field(tag, Self { rest: self.take(len)?, flexible: true })?;
+        }
+        Ok(())
+    }
+
     /// Reads the tagged fields that end a flexible struct, and gives the one with tag 0.
     pub fn end_struct(&mut self) -> Decoded<Option<Self>> {
         let mut first = None;
-        for _ in 0..if self.flexible { self.varint()? } else { 0 } {
-            let (tag, len) = (self.varint()?, self.varint()?);
-            let rest = self.take(len)?;
+        self.tagged_fields(|tag, field| {
             if tag == 0 {
-                first = Some(Self { rest, flexible: true });
+                first = Some(field);
             }
-        }
+            Ok(())
+        })?;
         Ok(first)
     }
 }
 
-pub(in crate::group) struct Writer {
+pub(crate) struct Writer {
     out: Vec<u8>,
     flexible: bool,
 }
@@ -134,6 +145,10 @@ impl Writer {
 
     pub fn i8(&mut self, value: i8) {
         self.out.put_i8(value);
+    }
+
+    pub fn i16(&mut self, value: i16) {
+        self.out.put_i16(value);
     }
 
     pub fn i32(&mut self, value: i32) {
@@ -161,7 +176,10 @@ impl Writer {
     }
 
     pub fn nullable_string(&mut self, value: Option<&str>) {
-        debug_assert!(value.is_none_or(crate::group::env::is_storable), "requests are checked for this");
+        debug_assert!(
+            value.is_none_or(|value| value.len() <= MAX_STRING_BYTES),
+            "requests are checked for this"
+        );
         if self.flexible {
             self.varint(value.map_or(0, |value| value.len() + 1));
         } else {
@@ -193,9 +211,16 @@ impl Writer {
     pub fn end_struct_with(&mut self, field: impl FnOnce(&mut Self)) {
         let mut inner = Self { out: Vec::new(), flexible: true };
         field(&mut inner);
-        self.varint(1);
-        self.varint(0);
-        self.varint(inner.out.len());
-        self.out.put_slice(&inner.out);
+        self.end_struct_with_fields(&[(0, &inner.out)]);
+    }
+
+    /// Ends a flexible struct with encoded fields, whose tags must rise.
+    pub fn end_struct_with_fields(&mut self, fields: &[(usize, &[u8])]) {
+        self.varint(fields.len());
+        for &(tag, bytes) in fields {
+            self.varint(tag);
+            self.varint(bytes.len());
+            self.out.put_slice(bytes);
+        }
     }
 }

@@ -1,0 +1,19 @@
+//! DescribeTransactions.
+
+use kafka_protocol::messages::describe_transactions_response::TransactionState;
+use kafka_protocol::messages::{DescribeTransactionsRequest, DescribeTransactionsResponse};
+
+use super::Call;
+use crate::coordinator::distinct;
+use crate::transactions::ask;
+
+pub async fn handle(call: &Call, request: DescribeTransactionsRequest) -> DescribeTransactionsResponse {
+    let mut states = Vec::new();
+    for id in distinct(request.transactional_ids) {
+        let described = ask(&call.shard, &id, |coordinator, id| Ok(coordinator.describe(id)?)).await;
+        let refusal = |code| TransactionState::default().with_transactional_id(id).with_error_code(code);
+        states.push(described.unwrap_or_else(|code| refusal(code.code())));
+        millrace_runtime::pause().await;
+    }
+    DescribeTransactionsResponse::default().with_transaction_states(states)
+}

@@ -4,6 +4,8 @@ use millrace_state::transaction::TransactionConfig;
 
 use super::Input;
 
+const MIN_SEGMENT_BYTES: i32 = 1 << 20;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TransactionSettings {
     pub coordinator: TransactionConfig,
@@ -27,7 +29,7 @@ impl TransactionSettings {
             topic_partitions: input.number("transaction.state.log.num.partitions"),
             topic_replication_factor: input.is_set(FACTOR).then(|| input.number(FACTOR)),
             topic_min_isr: input.number("transaction.state.log.min.isr"),
-            topic_segment_bytes: input.number("transaction.state.log.segment.bytes"),
+            topic_segment_bytes: MIN_SEGMENT_BYTES.max(input.number("transaction.state.log.segment.bytes")),
             load_buffer_bytes: input.number("transaction.state.log.load.buffer.size"),
         }
     }

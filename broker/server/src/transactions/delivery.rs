@@ -83,10 +83,10 @@ fn report_trouble(shard: &Shard, delivery: &Delivery, results: &Results) {
             code => Some((partition, code)),
         });
     if let Some(((topic, index), code)) = trouble {
-        let id = &delivery.transactional_id;
+        let id = format!("{:?}", delivery.transactional_id);
         shard
             .complaints
-            .warn(format_args!("cannot yet end the transaction of {id:.200?} in {topic}-{index}: {code}"));
+            .warn(format_args!("cannot yet end the transaction of {id:.200} in {topic}-{index}: {code}"));
     }
 }
 

@@ -102,8 +102,9 @@ pub async fn ask<T: Send + 'static>(
 fn explain(shard: &Shard, id: &str, code: ErrorCode) {
     if code == ErrorCode::PolicyViolation {
         shard.complaints.warn(format_args!(
-            "refused transactional id {id:.200?}: its coordinator is full, or its transaction has too many \
-             partitions"
+            "refused transactional id {:.200}: its coordinator is full, or its transaction has too many \
+             partitions",
+            format!("{id:?}")
         ));
     }
 }

@@ -24,8 +24,8 @@ pub(super) const SECTIONS: &[Section] = &[
                 .at_least(1)
                 .doc("Its `min.insync.replicas`. With fewer replicas than this, all of them count."),
             key("transaction.state.log.segment.bytes", Int, "104857600")
-                .at_least(1_048_576)
-                .doc("Its segment size."),
+                .at_least(1)
+                .doc("Its segment size. Less than 1 MiB counts as that."),
             key("transaction.state.log.load.buffer.size", Int, "5242880")
                 .at_least(1)
                 .doc("Bytes that a coordinator reads at a time when it loads."),

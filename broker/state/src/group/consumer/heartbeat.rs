@@ -5,7 +5,7 @@ use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest as Request, Consume
 use kafka_protocol::protocol::StrBytes;
 use millrace_wire::{ErrorCode, Id128, TopicPartition};
 
-use super::{ConsumerGroup, Denial, Member, subscriptions};
+use super::{ConsumerGroup, Denial, Member};
 use crate::group::classic::Identity;
 use crate::group::config::{ITEM_OVERHEAD_BYTES, MAX_WRITE_BYTES};
 use crate::group::env::{Env, is_storable, text};

@@ -37,7 +37,7 @@ fn setting(results: &Results, has_notes: bool) -> String {
     lines.push(format!("- **Raw data:** [{JSON}]({JSON}), which names each run's histograms"));
     lines.extend(has_notes.then(|| format!("- **Notes and profiles:** [{NOTES}]({NOTES})")));
     lines.join("\n")
-        + "\n\n`docs/benchmarks.md` has the method. The bare loop only moves the same bytes: it is the machine's limit."
+        + "\n\n`docs/benchmarks.md` has the method. The bare loop only moves the same bytes: it stands for the machine's limit."
 }
 
 fn failures(workloads: &[&WorkloadResult]) -> Option<String> {
@@ -81,7 +81,9 @@ fn target_table(workloads: &[&WorkloadResult]) -> Vec<String> {
     let compared: usize = workloads.iter().map(|it| targets::compared(it).count()).sum();
     if compared > 0 {
         let behind: usize = workloads.iter().map(|it| targets::losses(it).len()).sum();
-        let verdict = Some(if behind == 0 { Verdict::Met } else { Verdict::Missed });
+        // A workload that failed might have been a loss.
+        let is_complete = workloads.iter().all(|it| it.error.is_none());
+        let verdict = if behind > 0 { Some(Verdict::Missed) } else { is_complete.then_some(Verdict::Met) };
         let measured = format!("behind in {behind} of {compared}");
         verdicts.push(verdict);
         let row = ["Any workload", "any measure", "never behind Kafka", &measured, "", verdict_text(verdict)];
@@ -100,7 +102,7 @@ fn target_table(workloads: &[&WorkloadResult]) -> Vec<String> {
         SHARE_OF_BARE * 100.0
     );
     let header = ["workload", "measure", "target", "measured", "bare loop / Kafka", "verdict"];
-    vec!["## Targets".to_owned(), rule, narrow_table(&header, &rows)]
+    ["## Targets".to_owned(), rule].into_iter().chain(with_footnotes(narrow_table(&header, &rows))).collect()
 }
 
 fn target_row(workload: &WorkloadResult, target: &Target, judgement: Option<Judgement>) -> Vec<String> {
@@ -114,7 +116,7 @@ fn target_row(workload: &WorkloadResult, target: &Target, judgement: Option<Judg
     let baseline = match &target.against {
         Baseline::Kafka => "Kafka".to_owned(),
         Baseline::Bare => "the bare loop".to_owned(),
-        Baseline::Own(other) => format!("its {}", label(other)),
+        Baseline::Own(other) => format!("its own “{}”", label(other)),
     };
     let bound = if measure.is_none_or(|it| it.more_is_better) { "≥" } else { "≤" };
     let round = show(target.ratio).replace(".00x", "x");
@@ -123,7 +125,18 @@ fn target_row(workload: &WorkloadResult, target: &Target, judgement: Option<Judg
         goal += &format!(", lowered to {}", show(lowered));
     }
     row.push(goal);
-    row.push(judgement.as_ref().map(|it| show(it.measured)).unwrap_or_default());
+    let measured = judgement.as_ref().map(|it| {
+        let shown = show(it.measured);
+        let is_hidden_by_rounding =
+            it.verdict == Verdict::Missed && shown == show(it.lowered.unwrap_or(target.ratio));
+        let marks = measure.map(|it| text::marks(System::ALL.iter().filter_map(|&it| workload.of(it)), it));
+        format!(
+            "{}{shown}{}",
+            if is_hidden_by_rounding { "not quite " } else { "" },
+            marks.unwrap_or_default()
+        )
+    });
+    row.push(measured.unwrap_or_default());
     row.push(judgement.as_ref().and_then(|it| it.bare).map(show).unwrap_or_default());
     row.push(verdict_text(judgement.map(|it| it.verdict)).to_owned());
     row

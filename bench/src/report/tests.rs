@@ -149,7 +149,7 @@ fn the_page_shows_misses_losses_and_failures_as_plainly_as_wins() {
             "- **Failed:** it lost a record",
             "| Slow | records/s | 50 | 100 ‡ | 400 | 0.50x |",
             "1 met, 2 **missed**, 1 not measured.",
-            "| Slow | records/s | ≥ 5x of Kafka, lowered to 3.20x | 0.50x | 4.00x | **missed** |",
+            "| Slow | records/s | ≥ 5x of Kafka, lowered to 3.20x | 0.50x ‡ | 4.00x | **missed** |",
             "| Broken | peak resident MiB | ≤ 1/10 of Kafka |  |  | not measured |",
             "| never behind Kafka | behind in 1 of 1 |  | **missed** |",
             "| Slow | records/s | 50 | 100 ‡ | 0.50x | apart |",
@@ -157,6 +157,17 @@ fn the_page_shows_misses_losses_and_failures_as_plainly_as_wins() {
             "Kafka was limited by the disk in 1 of 1 runs.",
         ],
     );
+}
+
+#[test]
+fn neither_rounding_nor_a_failure_passes_for_a_met_target() {
+    let mut close = workload("Close", &[(Millrace, RATE, &[4999.0]), (Kafka, RATE, &[1000.0])]);
+    close.targets = vec![target(RATE, 5.0, Baseline::Kafka)];
+    let whole = page::page(&results([("close", close.clone())]), &[], false);
+    assert_has(&whole, &["| not quite 5.00x | **missed** |", "| behind in 0 of 1 | met |", "Nowhere"]);
+    let broken = WorkloadResult { error: Some(String::new()), ..Default::default() };
+    let partial = page::page(&results([("close", close), ("broken", broken)]), &[], false);
+    assert_has(&partial, &["| behind in 0 of 1 | not measured |"]);
 }
 
 /// A sweep of two loads, whose first run has a histogram.

@@ -85,22 +85,25 @@ pub fn with_range(measure: Measure, Spread { median, min, max }: Spread) -> Stri
 
 /// The median, the range and the marks; empty if it was not measured.
 pub fn cell(workload: &WorkloadResult, system: System, measure: Measure) -> String {
-    let text =
-        |result| Some(with_range(measure, spread(workload, system, measure)?) + &marks(result, measure));
+    let text = |result| {
+        Some(with_range(measure, spread(workload, system, measure)?) + &marks([result].into_iter(), measure))
+    };
     workload.of(system).and_then(text).unwrap_or_default()
 }
 
 /// The same without the range.
 pub fn median_cell(workload: &WorkloadResult, system: System, measure: Measure) -> String {
-    let text =
-        |result| Some(figure(measure, workload.median(system, measure.key)?) + &marks(result, measure));
+    let text = |result| {
+        Some(figure(measure, workload.median(system, measure.key)?) + &marks([result].into_iter(), measure))
+    };
     workload.of(system).and_then(text).unwrap_or_default()
 }
 
 /// A bottleneck elsewhere caps a rate and stretches a latency. It leaves costs in CPU and memory as they are.
-fn marks(result: &SystemResult, measure: Measure) -> String {
+pub fn marks<'a>(results: impl Iterator<Item = &'a SystemResult> + Clone, measure: Measure) -> String {
     let is_rate = [measure::RATE, measure::BYTE_RATE, measure::DRAIN_RATE].contains(&measure);
-    let applies = |limit| (is_rate || is_latency(measure)) && result.was_limited_by(limit);
+    let applies =
+        |limit| (is_rate || is_latency(measure)) && results.clone().any(|it| it.was_limited_by(limit));
     MARKS.iter().filter(|(limit, ..)| applies(*limit)).map(|(_, mark, _)| format!(" {mark}")).collect()
 }
 

@@ -1,6 +1,7 @@
 //! The commands of `millrace-bench` that need no broker.
 
 mod bare;
+mod report;
 
 use std::path::Path;
 use std::process::Command;

@@ -13,7 +13,7 @@ CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 # Recent, or retention would delete the records; fixed, so that both brokers get the same bytes.
 NOW_MS = int(time.time() * 1000)
 HEADER_BYTES = 61
-LOG_APPEND_TIME = 0x08
+LOG_APPEND_TIME, TRANSACTIONAL, CONTROL = 0x08, 0x10, 0x20
 HEADER_FIELDS = {
     "base_offset": (0, ">q"),
     "length": (8, ">i"),

@@ -9,7 +9,7 @@ use millrace_state::group::{
 };
 use millrace_state::metadata::CONSUMER_OFFSETS_TOPIC;
 use millrace_wire::ErrorCode;
-use millrace_wire::batch::BatchHeader;
+use millrace_wire::batch::{BatchHeader, Marker};
 
 use crate::config::{self, BrokerConfig, GroupSettings};
 use crate::hosting::storage::{self, LoadError};
@@ -44,7 +44,15 @@ impl Machine for Coordinator {
 
     fn replay(loader: &mut Loader, header: &BatchHeader, batch: &[u8]) -> Result<(), LoadError> {
         if header.has(BatchHeader::CONTROL) {
+            if let Some(marker) = Marker::parse(batch) {
+                loader.replay_marker(marker.producer_id, marker.commits);
+            }
             return Ok(());
+        }
+        if header.has(BatchHeader::TRANSACTIONAL) {
+            let replay =
+                |key: &[u8], value: Option<&[u8]>| loader.replay_pending(header.producer_id, key, value);
+            return storage::replay(header, batch, replay);
         }
         storage::replay(header, batch, |key, value| loader.replay(key, value))
     }

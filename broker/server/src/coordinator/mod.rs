@@ -2,6 +2,7 @@
 //! that owns the partition, and takes requests to it.
 
 mod machine;
+mod transactions;
 
 use std::rc::Rc;
 
@@ -12,6 +13,7 @@ use millrace_state::group::{Caller, Coordinator, Reply, Ticket, TopicChanges};
 use millrace_state::metadata::Image;
 use millrace_wire::ErrorCode;
 
+pub use self::transactions::{commit_in_transaction, write_marker};
 use crate::handlers::Call;
 use crate::hosting::{Hosts, locate};
 use crate::shard::Shard;
@@ -123,14 +125,4 @@ pub fn distinct<T: Clone + Eq + std::hash::Hash>(ids: Vec<T>) -> Vec<T> {
 
 pub fn serves_consumer_protocol(call: &Call) -> bool {
     call.shard.node.config.groups.group_coordinator_rebalance_protocols.iter().any(|name| name == "consumer")
-}
-
-/// Runs on the shard that owns `id`.
-pub async fn write_marker(
-    shard: &Rc<Shard>,
-    id: millrace_wire::TopicPartition,
-    marker: millrace_wire::batch::Marker,
-    transaction_version: i8,
-) -> Result<(), ErrorCode> {
-    shard.partition(id)?.place_marker(marker, transaction_version)?.await.map(drop)
 }

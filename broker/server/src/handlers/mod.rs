@@ -42,6 +42,7 @@ mod offset_for_leader_epoch;
 pub mod produce;
 mod remove_raft_voter;
 mod sync_group;
+mod txn_offset_commit;
 mod unregister_broker;
 pub mod verification;
 mod write_txn_markers;
@@ -112,6 +113,7 @@ pub async fn dispatch(call: &Call, api: ApiKey, correlation_id: i32, body: Bytes
         ApiKey::OffsetForLeaderEpoch => asked.answer(offset_for_leader_epoch::handle).await,
         ApiKey::RemoveRaftVoter => asked.answer(remove_raft_voter::handle).await,
         ApiKey::SyncGroup => asked.answer(sync_group::handle).await,
+        ApiKey::TxnOffsetCommit => asked.answer(txn_offset_commit::handle).await,
         ApiKey::UnregisterBroker => asked.answer(unregister_broker::handle).await,
         ApiKey::WriteTxnMarkers => write_txn_markers::answer(call, correlation_id, asked.body).await,
         _ => Err(Closing::Because(format!("{api:?} is not served"))),

@@ -7,6 +7,7 @@ use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseTopics,
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
+use millrace_state::group::{Caller, Coordinator};
 use millrace_wire::ErrorCode;
 
 use super::Call;
@@ -19,13 +20,9 @@ pub async fn handle(call: &Call, mut request: OffsetFetchRequest) -> OffsetFetch
     // A few bytes of request must not buy all of a group's offsets many times over.
     let mut seen = HashSet::default();
     request.groups.retain(|group| seen.insert(group.group_id.clone()));
-    let results = ask_each(
-        call,
-        &request.groups,
-        |group| &group.group_id,
-        |groups, _, group| groups.fetch_offsets(group),
-    );
-    let groups = results.await.into_iter().zip(request.groups).map(|(result, group)| {
+    let asked: Vec<_> = request.groups.into_iter().map(|group| (group, request.require_stable)).collect();
+    let results = ask_each(call, &asked, |(group, _)| &group.group_id, fetch).await;
+    let groups = results.into_iter().zip(asked).map(|(result, (group, _))| {
         let answer = OffsetFetchResponseGroup::default().with_group_id(group.group_id);
         match result.flatten() {
             Ok(topics) => answer.with_topics(topics),
@@ -33,6 +30,14 @@ pub async fn handle(call: &Call, mut request: OffsetFetchRequest) -> OffsetFetch
         }
     });
     OffsetFetchResponse::default().with_groups(groups.collect())
+}
+
+fn fetch(
+    groups: &mut Coordinator,
+    _: Caller,
+    (group, require_stable): &(OffsetFetchRequestGroup, bool),
+) -> Result<Vec<OffsetFetchResponseTopics>, ErrorCode> {
+    groups.fetch_offsets(group, *require_stable)
 }
 
 async fn handle_single(call: &Call, request: OffsetFetchRequest) -> OffsetFetchResponse {
@@ -46,7 +51,7 @@ async fn handle_single(call: &Call, request: OffsetFetchRequest) -> OffsetFetchR
     });
     let group =
         OffsetFetchRequestGroup::default().with_group_id(request.group_id.clone()).with_topics(topics);
-    let result = ask(call, group, |group| &group.group_id, |groups, _, group| groups.fetch_offsets(group));
+    let result = ask(call, (group, request.require_stable), |(group, _)| &group.group_id, fetch);
     let response = OffsetFetchResponse::default();
     match result.await.flatten() {
         Ok(topics) => response.with_topics(topics.into_iter().map(in_old_form).collect()),
@@ -62,6 +67,7 @@ fn in_old_form(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
             .with_committed_offset(partition.committed_offset)
             .with_committed_leader_epoch(partition.committed_leader_epoch)
             .with_metadata(partition.metadata)
+            .with_error_code(partition.error_code)
     });
     OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
 }

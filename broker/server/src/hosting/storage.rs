@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use millrace_log::LogError;
 use millrace_runtime::{now_ms, pause};
-use millrace_state::group::records::{EncodedRecord, RecordError};
+use millrace_state::group::records::{EncodedRecord, RecordError, Transactor};
 use millrace_wire::ErrorCode;
-use millrace_wire::batch::{BatchBuilder, BatchError, BatchHeader, Compression, Records, split_batches};
+use millrace_wire::batch::{
+    BatchBuilder, BatchError, BatchHeader, Compression, ProducerStamp, Records, split_batches,
+};
 
 use super::Machine;
 use crate::partition::Partition;
@@ -77,16 +79,23 @@ pub fn replay(
 pub async fn append(partition: &Rc<Partition>, records: Vec<EncodedRecord>) -> Result<(), ErrorCode> {
     let size_bytes = |record: &EncodedRecord| record.key.len() + record.value.as_ref().map_or(0, Vec::len);
     let mut records = records.into_iter().peekable();
-    while records.peek().is_some() {
+    while let Some(transaction) = records.peek().map(|first| first.transaction) {
         let (mut batch, timestamp) = (BatchBuilder::new(Compression::None), now_ms());
         while let Some(record) = records.next_if(|record| {
-            batch.record_count() == 0
-                || !record.may_start_batch
-                || batch.size_bytes() + size_bytes(record) <= BATCH_BYTES
+            let fits =
+                record.transaction == transaction && batch.size_bytes() + size_bytes(record) <= BATCH_BYTES;
+            batch.record_count() == 0 || !record.may_start_batch || fits
         }) {
             batch.push(timestamp, Some(&record.key), record.value.as_deref(), &[]);
         }
-        partition.append_own(batch.finish(None)).await?;
+        let Some(Transactor { producer_id: id, producer_epoch: epoch }) = transaction else {
+            partition.append_own(batch.finish(None)).await?;
+            continue;
+        };
+        // These were verified before they were queued, and their marker waits for them.
+        let guard = partition.log().guard(id, epoch, -1, timestamp);
+        let batch = batch.transactional().finish(Some(ProducerStamp { id, epoch, base_sequence: -1 }));
+        partition.place_guarded(batch, guard)?.await?;
     }
     Ok(())
 }

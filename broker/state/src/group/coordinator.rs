@@ -16,6 +16,7 @@ use super::entity::{Group, Membership};
 use super::env::{Env, error_code, is_storable};
 use super::records::{Entry, RecordError};
 use super::timers::{Timer, TimerKind};
+use super::transactions::Transactions;
 use super::{Caller, GroupConfig, Map, Output, Ticket, Time, TopicChanges};
 use crate::metadata::Image;
 
@@ -23,6 +24,7 @@ use crate::metadata::Image;
 #[derive(Default)]
 pub struct Loader {
     groups: Map<Group>,
+    transactions: Transactions,
 }
 
 impl Loader {
@@ -37,11 +39,36 @@ impl Loader {
         Ok(())
     }
 
+    /// For a record of a transactional batch. Only offsets are written that way.
+    pub fn replay_pending(
+        &mut self,
+        producer_id: i64,
+        key: &[u8],
+        value: Option<&[u8]>,
+    ) -> Result<(), RecordError> {
+        if let Some((id, Entry::Offset { topic, partition, value: Some(value) })) = Entry::decode(key, value)?
+        {
+            let group = self.groups.entry(id.clone()).or_insert_with(|| Group::new(id.clone()));
+            group.offsets.apply_pending(producer_id, topic, partition, value);
+            self.transactions.include(producer_id, id);
+        }
+        Ok(())
+    }
+
+    pub fn replay_marker(&mut self, producer_id: i64, commits: bool) {
+        for id in self.transactions.end(producer_id) {
+            if let Some(group) = self.groups.get_mut(&id) {
+                group.offsets.end_transaction(producer_id, commits);
+            }
+        }
+    }
+
     /// Every member gets a fresh session. `seed` makes member ids, so it must differ from load to load.
     pub fn finish(self, config: GroupConfig, image: Arc<Image>, now: Time, seed: u64) -> Coordinator {
         let size_bytes = self.groups.values().map(Group::size_bytes).sum();
         let env = Env::new(config, image, now, seed);
-        let mut coordinator = Coordinator { groups: self.groups, env, size_bytes };
+        let mut coordinator =
+            Coordinator { groups: self.groups, transactions: self.transactions, env, size_bytes };
         coordinator.with_each_group(Group::resume);
         coordinator
     }
@@ -50,6 +77,7 @@ impl Loader {
 /// Requests are handled at the time of the last [`advance`](Self::advance).
 pub struct Coordinator {
     pub(super) groups: Map<Group>,
+    pub(super) transactions: Transactions,
     pub(super) env: Env,
     size_bytes: usize,
 }
@@ -81,11 +109,15 @@ impl Coordinator {
         self.env.timers.next_check_ms()
     }
 
+    /// Whether [`take_output`](Self::take_output) is due.
     pub fn has_output(&self) -> bool {
-        !self.env.output.records.is_empty() || !self.env.output.replies.is_empty()
+        !self.env.output.records.is_empty()
+            || !self.env.output.replies.is_empty()
+            || self.transactions.has_unwritten()
     }
 
     pub fn take_output(&mut self) -> Output {
+        self.transactions.output_taken();
         std::mem::take(&mut self.env.output)
     }
 
@@ -148,6 +180,7 @@ impl Coordinator {
     pub(super) fn remove_group(&mut self, id: &str) {
         let Some(mut group) = self.groups.swap_remove(id) else { return };
         self.size_bytes -= group.size_bytes();
+        self.transactions.forget(&group);
         self.env.begin_event();
         group.offsets.delete_where(&mut self.env, |_, _| true);
         group.dissolve(&mut self.env);

@@ -93,7 +93,7 @@ impl Group {
     }
 
     pub fn topics_changed(&mut self, env: &mut Env, changes: &TopicChanges) {
-        if changes.deleted.iter().any(|topic| self.offsets.by_topic().contains_key(topic)) {
+        if changes.deleted.iter().any(|topic| self.offsets.has_topic(topic)) {
             self.offsets.delete_orphans(env, &changes.deleted);
         }
         if let Membership::Consumer(consumer) = &mut self.membership {
@@ -114,7 +114,7 @@ impl Group {
         };
         let (now_ms, retention_ms) = (env.now.unix_ms, env.config.offsets_retention_ms);
         let in_use = self.membership.topics_in_use();
-        self.offsets.delete_where(env, |topic, value| {
+        self.offsets.expire_where(env, |topic, value| {
             let idle_since_ms = value.commit_time_ms.max(empty_since_ms.unwrap_or(i64::MIN));
             let expire_time_ms = value.expire_time_ms.unwrap_or(idle_since_ms.saturating_add(retention_ms));
             expire_time_ms <= now_ms && !in_use(topic)

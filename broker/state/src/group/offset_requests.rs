@@ -1,7 +1,6 @@
 //! OffsetCommit, OffsetFetch and OffsetDelete.
 
 use foldhash::HashSet;
-use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
@@ -13,29 +12,15 @@ use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponsePartitions, OffsetFetchResponseTopics,
 };
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetDeleteRequest, TopicName};
-use millrace_wire::{ErrorCode, TopicPartition};
+use millrace_wire::ErrorCode;
 
+use super::Coordinator;
 use super::classic::Identity;
-use super::config::MAX_WRITE_BYTES;
+use super::commit::{Checked, Commit, store};
 use super::entity::{Group, Membership};
-use super::env::{Env, error_code, is_storable, text};
-use super::offsets::Offsets;
+use super::env::{Env, error_code, text};
 use super::records::CommittedOffset;
 use super::topics::find_partition;
-use super::{Coordinator, Name};
-
-/// One partition of a commit that passed the checks of its own.
-struct Commit<'a> {
-    topic: &'a str,
-    partition: TopicPartition,
-    request: &'a OffsetCommitRequestPartition,
-}
-
-impl Commit<'_> {
-    fn metadata(&self) -> &str {
-        self.request.committed_metadata.as_deref().unwrap_or_default()
-    }
-}
 
 impl Coordinator {
     pub fn commit_offsets(
@@ -43,20 +28,14 @@ impl Coordinator {
         version: i16,
         request: &OffsetCommitRequest,
     ) -> Vec<OffsetCommitResponseTopic> {
-        let mut commits = Vec::new();
-        let mut checks = Vec::new();
+        let mut checked = Checked::default();
         for topic in &request.topics {
-            for partition in &topic.partitions {
-                let commit = check_commit(&self.env, &topic.name, partition);
-                checks.push(commit.map(|commit| commits.push(commit)));
+            for each in &topic.partitions {
+                let position = (each.committed_offset, each.committed_leader_epoch);
+                checked.add(&self.env, &topic.name, each.partition_index, position, &each.committed_metadata);
             }
         }
-        let is_all_unknown = checks.iter().all(|check| *check == Err(ErrorCode::UnknownTopicOrPartition));
-        let outcome = if is_all_unknown { Ok(()) } else { self.commit_to_group(version, request, &commits) };
-        let mut results = checks.into_iter().map(|check| match check {
-            Err(ErrorCode::UnknownTopicOrPartition) => check,
-            _ => outcome.and(check),
-        });
+        let mut results = checked.results(|commits| self.commit_to_group(version, request, commits));
         let topics = request.topics.iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut results).map(|(partition, result)| {
                 OffsetCommitResponsePartition::default()
@@ -76,10 +55,7 @@ impl Coordinator {
         commits: &[Commit],
     ) -> Result<(), ErrorCode> {
         if request.generation_id_or_member_epoch < 0 {
-            self.ensure_group(&request.group_id).map_err(|code| match code {
-                ErrorCode::GroupMaxSizeReached => ErrorCode::InvalidCommitOffsetSize,
-                code => code,
-            })?;
+            self.ensure_group_for_offsets(&request.group_id)?;
         }
         let missing = if version >= 9 { ErrorCode::GroupIdNotFound } else { ErrorCode::IllegalGeneration };
         self.with_group(&request.group_id, |group, env| commit(group, env, version, request, commits))
@@ -91,17 +67,24 @@ impl Coordinator {
     pub fn fetch_offsets(
         &self,
         request: &OffsetFetchRequestGroup,
+        require_stable: bool,
     ) -> Result<Vec<OffsetFetchResponseTopics>, ErrorCode> {
         let group = self.groups.get(request.group_id.as_str());
         if let Some(Membership::Consumer(consumer)) = group.map(|group| &group.membership) {
             consumer.authorize_fetch(request.member_id.as_deref(), request.member_epoch)?;
         }
+        let answer = |topic: &str, index, value| {
+            if require_stable && group.is_some_and(|group| group.offsets.pending().has(topic, index)) {
+                return fetched(index, None).with_error_code(ErrorCode::UnstableOffsetCommit.code());
+            }
+            fetched(index, value)
+        };
         let Some(topics) = &request.topics else {
             let topics = group.into_iter().flat_map(|group| group.offsets.by_topic());
             let topics = topics.map(|(topic, partitions)| {
-                let partitions = partitions.iter().map(|(&index, value)| fetched(index, Some(value)));
-                let topic = OffsetFetchResponseTopics::default().with_name(TopicName(text(topic)));
-                topic.with_partitions(partitions.collect())
+                let partitions = partitions.iter().map(|(&index, value)| answer(topic, index, Some(value)));
+                let name = TopicName(text(topic));
+                OffsetFetchResponseTopics::default().with_name(name).with_partitions(partitions.collect())
             });
             return Ok(topics.collect());
         };
@@ -110,7 +93,8 @@ impl Coordinator {
             let partitions = topic.partition_indexes.iter().filter_map(|&index| {
                 let value = group.and_then(|group| group.offsets.get(&topic.name, index));
                 let has_metadata = value.is_some_and(|value| !value.metadata.is_empty());
-                (!has_metadata || seen.insert((topic.name.as_str(), index))).then(|| fetched(index, value))
+                (!has_metadata || seen.insert((topic.name.as_str(), index)))
+                    .then(|| answer(&topic.name, index, value))
             });
             let partitions = partitions.collect();
             OffsetFetchResponseTopics::default().with_name(topic.name.clone()).with_partitions(partitions)
@@ -130,21 +114,6 @@ impl Coordinator {
     }
 }
 
-fn check_commit<'a>(
-    env: &Env,
-    topic: &'a str,
-    request: &'a OffsetCommitRequestPartition,
-) -> Result<Commit<'a>, ErrorCode> {
-    let partition = find_partition(&env.image, topic, request.partition_index);
-    let commit = Commit { topic, partition: partition.ok_or(ErrorCode::UnknownTopicOrPartition)?, request };
-    // Despite the setting's name, Kafka counts Java's characters.
-    let metadata = commit.metadata();
-    if !is_storable(metadata) || metadata.encode_utf16().count() > env.config.offset_metadata_max_bytes {
-        return Err(ErrorCode::OffsetMetadataTooLarge);
-    }
-    Ok(commit)
-}
-
 fn commit(
     group: &mut Group,
     env: &mut Env,
@@ -158,37 +127,11 @@ fn commit(
         Membership::Classic(classic) => classic.authorize_commit(env, who, epoch)?,
         Membership::Consumer(consumer) => {
             let partitions = commits.iter().map(|commit| commit.partition);
-            consumer.authorize_commit(who.member_id, epoch, version, partitions)?;
+            consumer.authorize_commit(who.member_id, epoch, version >= 9, partitions)?;
         }
     }
-    let (mut written_bytes, mut growth_bytes) = (0, 0);
-    for commit in commits {
-        let charge = |metadata: &str| Offsets::charge_bytes(&group.id, commit.topic, metadata);
-        let old = group.offsets.get(commit.topic, commit.partition.partition);
-        written_bytes += charge(commit.metadata());
-        growth_bytes += charge(commit.metadata()).saturating_sub(old.map_or(0, |old| charge(&old.metadata)));
-    }
-    if written_bytes > MAX_WRITE_BYTES || growth_bytes > env.room_bytes {
-        return Err(ErrorCode::InvalidCommitOffsetSize);
-    }
-    let now_ms = env.now.unix_ms;
     let retention_ms = Some(request.retention_time_ms).filter(|&retention_ms| retention_ms != -1);
-    let mut topic = Name::default();
-    for commit in commits {
-        if *topic != *commit.topic {
-            topic = commit.topic.into();
-        }
-        let value = CommittedOffset {
-            offset: commit.request.committed_offset,
-            leader_epoch: commit.request.committed_leader_epoch.max(-1),
-            metadata: commit.metadata().into(),
-            commit_time_ms: now_ms,
-            expire_time_ms: retention_ms.map(|retention_ms| now_ms.saturating_add(retention_ms)),
-            topic_id: retention_ms.is_none().then_some(commit.partition.topic),
-        };
-        group.offsets.write(env, &topic, commit.partition.partition, Some(value));
-    }
-    Ok(())
+    store(group, env, commits, retention_ms, None)
 }
 
 fn fetched(index: i32, value: Option<&CommittedOffset>) -> OffsetFetchResponsePartitions {
@@ -214,7 +157,7 @@ fn delete(
         if in_use(topic) {
             return Err(ErrorCode::GroupSubscribedToTopic);
         }
-        if group.offsets.get(topic, partition).is_some() {
+        if group.offsets.get(topic, partition).is_some() || group.offsets.pending().has(topic, partition) {
             group.offsets.write(env, &topic.into(), partition, None);
         }
         Ok(())

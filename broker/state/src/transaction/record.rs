@@ -132,7 +132,12 @@ pub(super) struct Transaction {
 pub(super) fn encode(id: &str, transaction: Option<&Transaction>) -> EncodedRecord {
     let mut key = Writer::plain(KEY_TYPE);
     key.string(id);
-    EncodedRecord { key: key.finish(), value: transaction.map(Transaction::encode), may_start_batch: true }
+    EncodedRecord {
+        key: key.finish(),
+        value: transaction.map(Transaction::encode),
+        may_start_batch: true,
+        transaction: None,
+    }
 }
 
 /// The id in a key, or `None` for a type of record that we have no use for.

@@ -3,6 +3,7 @@
 mod admin;
 mod members;
 mod offsets;
+pub mod transactions;
 
 use millrace_tests::{Broker, Client, Setup};
 

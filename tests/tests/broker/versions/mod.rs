@@ -32,6 +32,7 @@ const CASES: &[(ApiKey, Case)] = &[
     (ApiKey::DescribeGroups, groups::describe_groups),
     (ApiKey::ListGroups, groups::list_groups),
     (ApiKey::DeleteGroups, groups::delete_groups),
+    (ApiKey::TxnOffsetCommit, crate::groups::transactions::use_version),
     (ApiKey::OffsetDelete, groups::offset_delete),
     (ApiKey::ConsumerGroupHeartbeat, groups::consumer_group_heartbeat),
     (ApiKey::ConsumerGroupDescribe, groups::consumer_group_describe),

@@ -215,6 +215,10 @@ impl ClassicGroup {
         if generation == self.generation { Ok(member) } else { Err(ErrorCode::IllegalGeneration) }
     }
 
+    pub fn check_member(&self, who: Identity, generation: i32) -> Result<(), ErrorCode> {
+        self.current_member(who, generation).map(drop)
+    }
+
     pub fn heartbeat(&self, env: &mut Env, who: Identity, generation: i32) -> Result<(), ErrorCode> {
         self.renew_session(env, self.current_member(who, generation)?);
         match self.phase {

@@ -280,14 +280,14 @@ impl ConsumerGroup {
         &self,
         member_id: &str,
         epoch: i32,
-        version: i16,
+        knows_epochs: bool,
         mut partitions: impl Iterator<Item = TopicPartition>,
     ) -> Result<(), ErrorCode> {
         if epoch < 0 && self.is_empty() {
             return Ok(());
         }
         let member = self.members.get(member_id).ok_or(ErrorCode::UnknownMemberId)?;
-        if !member.is_classic() && version < 9 {
+        if !member.is_classic() && !knows_epochs {
             return Err(ErrorCode::UnsupportedVersion);
         }
         let Holding { epoch: current_epoch, assigned, revoking, .. } = &member.holding;

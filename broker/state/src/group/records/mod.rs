@@ -47,6 +47,14 @@ pub struct EncodedRecord {
     pub value: Option<Vec<u8>>,
     /// False if this record must be committed together with the one before it.
     pub may_start_batch: bool,
+    /// Set if the record belongs in a transactional batch.
+    pub transaction: Option<Transactor>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transactor {
+    pub producer_id: i64,
+    pub producer_epoch: i16,
 }
 
 trait Value: Sized {
@@ -82,7 +90,7 @@ impl Entry {
         if let Self::Offset { partition, .. } = self {
             key.i32(*partition);
         }
-        EncodedRecord { key: key.finish(), value, may_start_batch: true }
+        EncodedRecord { key: key.finish(), value, may_start_batch: true, transaction: None }
     }
 
     /// The group and the entry in a record, or `None` for a type of record that we have no use for.

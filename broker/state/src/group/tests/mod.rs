@@ -7,6 +7,7 @@ mod records;
 mod requests;
 mod rig;
 mod simulation;
+mod transactions;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -132,7 +132,7 @@ pub fn assignment_in(response: &ConsumerGroupHeartbeatResponse) -> Option<Slots>
 
 pub fn committed_offsets(coordinator: &Coordinator) -> BTreeMap<Slot, i64> {
     let request = OffsetFetchRequestGroup::default().with_group_id(group_id()).with_topics(None);
-    let topics = coordinator.fetch_offsets(&request).unwrap();
+    let topics = coordinator.fetch_offsets(&request, false).unwrap();
     let offsets = topics.iter().flat_map(|topic| {
         let number = topic_number(&topic.name);
         topic.partitions.iter().map(move |each| ((number, each.partition_index), each.committed_offset))

@@ -27,6 +27,8 @@ pub fn error(code: i16) -> Option<ErrorCode> {
 pub struct Rig {
     pub coordinator: Coordinator,
     pub log: Vec<EncodedRecord>,
+    /// How many records precede each marker, its producer, and whether it commits.
+    pub markers: Vec<(usize, i64, bool)>,
     config: GroupConfig,
     image: Arc<Image>,
     now: Time,
@@ -50,7 +52,16 @@ impl Rig {
         change(&mut config);
         let (image, now) = (image(&[4, 4]), Time { steady_ms: 0, unix_ms: 1_700_000_000_000 });
         let coordinator = Loader::default().finish(config.clone(), image.clone(), now, 0);
-        Self { coordinator, log: Vec::new(), config, image, now, replies: BTreeMap::new(), last_ticket: 0 }
+        Self {
+            coordinator,
+            log: Vec::new(),
+            markers: Vec::new(),
+            config,
+            image,
+            now,
+            replies: BTreeMap::new(),
+            last_ticket: 0,
+        }
     }
 
     pub fn pass(&mut self, ms: impl Into<i64>) {
@@ -85,7 +96,17 @@ impl Rig {
     pub fn reload_with(&mut self, image: Arc<Image>) {
         self.pass(0);
         let mut loader = Loader::default();
-        self.log.iter().for_each(|record| loader.replay(&record.key, record.value.as_deref()).unwrap());
+        let mut markers = self.markers.iter().peekable();
+        for at in 0..=self.log.len() {
+            while let Some(&(_, producer_id, commits)) = markers.next_if(|marker| marker.0 == at) {
+                loader.replay_marker(producer_id, commits);
+            }
+            let Some(EncodedRecord { key, value, transaction, .. }) = self.log.get(at) else { break };
+            match transaction {
+                Some(by) => loader.replay_pending(by.producer_id, key, value.as_deref()).unwrap(),
+                None => loader.replay(key, value.as_deref()).unwrap(),
+            }
+        }
         self.image = image;
         self.coordinator =
             loader.finish(self.config.clone(), self.image.clone(), self.now, self.last_ticket + 1);
@@ -181,6 +202,15 @@ impl Rig {
         assert_eq!(response.error_code, 0, "{:?}", response.error_message);
         seat.epoch = response.member_epoch;
         assignment_in(&response)
+    }
+
+    /// As on a broker, the marker overtakes queued records unless they are its producer's.
+    pub fn end_transaction(&mut self, producer_id: i64, commits: bool) {
+        while !self.coordinator.may_end_transaction(producer_id) {
+            self.pass(0);
+        }
+        self.markers.push((self.log.len(), producer_id, commits));
+        self.coordinator.end_transaction(producer_id, commits);
     }
 
     pub fn commit(&mut self, request: &OffsetCommitRequest) -> Option<ErrorCode> {

@@ -118,10 +118,15 @@ pub struct ProduceOptions {
     /// Save the latency histograms as an HdrHistogram log
     #[arg(long, value_name = "FILE")]
     pub hdr: Option<PathBuf>,
-    #[arg(long, hide = true)]
+    /// Send in transactions under this id; of several producers, each adds -0, -1 and so on
+    #[arg(long, value_name = "ID")]
     pub transactional_id: Option<String>,
-    #[arg(long, hide = true)]
-    pub transaction_duration_ms: Option<String>,
+    /// Commit a transaction after this long [default: 3000, unless --transaction-records is given]
+    #[arg(long, value_name = "MS", value_parser = value_parser!(u64).range(1..=i32::MAX as u64))]
+    pub transaction_duration_ms: Option<u64>,
+    /// Commit a transaction after this many records
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub transaction_records: Option<u64>,
     #[command(flatten)]
     pub common: CommonOptions,
 }

@@ -7,11 +7,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::{BrokerId, ListOffsetsRequest, MetadataResponse};
+use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, ListOffsetsRequest, MetadataResponse};
 use millrace_wire::ErrorCode;
 
 use crate::witnesses::Witnesses;
-use crate::{Broker, ClientError, Connection, Topic, metadata, parse_addresses, topic_name};
+use crate::{Broker, ClientError, Connection, Topic, metadata, parse_addresses, text, topic_name};
 
 /// Special timestamps of [`Cluster::list_offsets`].
 pub const LATEST: i64 = -1;
@@ -118,6 +118,17 @@ impl Cluster {
     pub fn brokers(&mut self) -> Result<&[Broker], ClientError> {
         self.metadata(Some(&[]), false)?;
         Ok(&self.brokers)
+    }
+
+    /// One attempt. `key_type` is 0 for a group and 1 for a transactional id.
+    pub(crate) fn find_coordinator(&mut self, key: &str, key_type: i8) -> Result<Broker, ClientError> {
+        // These are whom to ask when the coordinator fails, which may be the only bootstrap broker too.
+        self.brokers()?;
+        let request = FindCoordinatorRequest::default().with_key(text(key)).with_key_type(key_type);
+        let found = self.any()?.request(&request, 1..=3)?;
+        let kind = if key_type == 0 { "group" } else { "the transactional id" };
+        ClientError::check(found.error_code, || format!("finding the coordinator of {kind} {key:?}"))?;
+        Ok(Broker { id: found.node_id.0, host: found.host.to_string(), port: found.port, rack: None })
     }
 
     /// Asks about some topics, or all, and updates the cache.

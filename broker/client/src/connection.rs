@@ -85,6 +85,10 @@ impl Connection {
         self.versions.pick::<R>(ours, &self.address)
     }
 
+    pub(crate) fn transaction_version(&self) -> i16 {
+        self.versions.transaction_version
+    }
+
     pub fn call<R: Request>(&mut self, request: &R, version: i16) -> Result<R::Response, ClientError> {
         let frame = self.exchange(request, version)?;
         protocol::decode_response::<R>(frame, version, &self.address)

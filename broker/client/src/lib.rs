@@ -22,6 +22,8 @@ pub use error::{ClientError, error_name};
 pub use fetcher::{Fetched, Fetcher, FetcherConfig, Start};
 pub use metadata::{Broker, Partition, Topic};
 pub use network::NetworkConfig;
-pub use producer::{Delivery, Message, Producer, ProducerConfig, ProducerMetrics, TopicHandle, now_ms};
+pub use producer::{
+    Delivery, Message, Producer, ProducerConfig, ProducerMetrics, TopicHandle, TransactionConfig, now_ms,
+};
 pub use protocol::{parse_addresses, text, topic_name};
 pub use settings::Settings;

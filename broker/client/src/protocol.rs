@@ -106,7 +106,11 @@ fn api_key<R: Request>() -> ApiKey {
 
 /// The versions that one broker serves.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Versions(Vec<(i16, RangeInclusive<i16>)>);
+pub(crate) struct Versions {
+    apis: Vec<(i16, RangeInclusive<i16>)>,
+    /// The cluster's finalized `transaction.version`.
+    pub transaction_version: i16,
+}
 
 impl Versions {
     pub fn request() -> ApiVersionsRequest {
@@ -122,14 +126,14 @@ impl Versions {
         }
         let response: ApiVersionsResponse =
             decode_response::<ApiVersionsRequest>(frame, API_VERSIONS_VERSION, address)?;
-        Ok(Self(
-            response.api_keys.iter().map(|api| (api.api_key, api.min_version..=api.max_version)).collect(),
-        ))
+        let apis = response.api_keys.iter().map(|api| (api.api_key, api.min_version..=api.max_version));
+        let feature = response.finalized_features.iter().find(|it| it.name.as_str() == "transaction.version");
+        Ok(Self { apis: apis.collect(), transaction_version: feature.map_or(0, |it| it.max_version_level) })
     }
 
     /// The highest version on both sides.
     pub fn pick<R: Request>(&self, ours: RangeInclusive<i16>, address: &str) -> Result<i16, ClientError> {
-        self.0
+        self.apis
             .iter()
             .find(|(key, _)| *key == R::KEY)
             .map(|(_, theirs)| (*theirs.end().min(ours.end()), *theirs.start().max(ours.start())))

@@ -3,6 +3,7 @@
 mod end_to_end;
 mod report;
 mod tally;
+mod transactions;
 mod worker;
 mod workload;
 
@@ -13,12 +14,14 @@ use std::{mem, thread};
 
 use anyhow::bail;
 use millrace_client::{
-    Fetcher, FetcherConfig, Message, Producer, ProducerConfig, Settings, Start, Topic, TopicHandle, now_ms,
+    Fetcher, FetcherConfig, Message, Producer, ProducerConfig, Settings, Start, Topic, TopicHandle,
+    TransactionConfig, now_ms,
 };
 use millrace_wire::batch::Compression;
 
 use self::end_to_end::{Check, Goal, IndexSet};
 use self::report::Report;
+use self::transactions::Transactions;
 use self::worker::{Outcome, Plan, Sent, Worker};
 use self::workload::Workload;
 use crate::options::ProduceOptions;
@@ -33,14 +36,14 @@ pub fn run(options: &ProduceOptions) -> anyhow::Result<()> {
     if options.warmup_records >= records {
         bail!("--warmup-records must be less than --num-records");
     }
-    if options.transactional_id.is_some() || options.transaction_duration_ms.is_some() {
-        bail!("loadgen has no transactions: leave out --transactional-id and --transaction-duration-ms");
-    }
     let mut settings = options.common.settings("perf-producer-client")?;
+    let transactions = Transactions::take_from(options, &mut settings)?;
+    let check_config = options.end_to_end.then(|| check_config(&mut settings)).transpose()?;
     // Mistakes are reported before any broker is started or touched.
     let mut trial = settings.clone();
     trial.set_default("bootstrap.servers", DEFAULT_ADDRESS);
     let (config, warnings) = ProducerConfig::from_settings(trial)?;
+    transactions.iter().try_for_each(|transactions| transactions.config.check(&config))?;
     warnings.iter().for_each(|warning| note!("warning: {warning}"));
     let workload = Workload::new(options, config.compression != Compression::None)?;
     let json_file = ResultFile::create(options.common.json.as_deref())?;
@@ -49,9 +52,12 @@ pub fn run(options: &ProduceOptions) -> anyhow::Result<()> {
     let mut target = Target::reach(&options.common, &mut settings)?;
     let topic = target.ensure_topic(&options.common.topic, options.partitions, options.replication_factor)?;
     let (config, _) = ProducerConfig::from_settings(settings)?;
-    let producers =
-        (0..options.producers).map(|_| connect(&config, &topic.name)).collect::<Result<_, _>>()?;
-    let fetcher = options.end_to_end.then(|| attach_consumer(&config, &mut target, &topic)).transpose()?;
+    let producers = (0..options.producers).map(|number| {
+        connect(&config, transactions.as_ref().map(|it| it.config_of(number, options.producers)), &topic.name)
+    });
+    let producers = producers.collect::<Result<_, _>>()?;
+    let fetcher =
+        check_config.map(|check| attach_consumer(check, &config, &mut target, &topic)).transpose()?;
     if options.warmup_records > 0 {
         kafka_line!(
             "Warmup first {} records. Steady state results will print after the complete test summary.",
@@ -69,6 +75,7 @@ pub fn run(options: &ProduceOptions) -> anyhow::Result<()> {
         spacing_us: (options.throughput > 0.0).then(|| 1e6 / options.throughput),
         tick: (config.linger / 10).clamp(Duration::from_micros(50), Duration::from_millis(1)),
         run_id: options.end_to_end.then(|| fastrand::u64(..)),
+        transactions,
         started_at: Instant::now(),
         window: Default::default(),
         aborted: false.into(),
@@ -81,17 +88,34 @@ pub fn run(options: &ProduceOptions) -> anyhow::Result<()> {
     report.verdict()
 }
 
-fn connect(config: &ProducerConfig, topic: &str) -> anyhow::Result<(Producer<Sent>, TopicHandle)> {
-    let mut producer = Producer::new(config.clone())?;
+fn connect(
+    config: &ProducerConfig,
+    transactions: Option<TransactionConfig>,
+    topic: &str,
+) -> anyhow::Result<(Producer<Sent>, TopicHandle)> {
+    let mut producer = match transactions {
+        Some(transactions) => Producer::transactional(config.clone(), transactions)?,
+        None => Producer::new(config.clone())?,
+    };
     let topic = producer.topic(topic)?;
     Ok((producer, topic))
 }
 
-fn attach_consumer(producer: &ProducerConfig, target: &mut Target, topic: &Topic) -> anyhow::Result<Fetcher> {
+/// Of the run's properties, the consumer of `--end-to-end` takes `isolation.level`.
+fn check_config(properties: &mut Settings) -> anyhow::Result<FetcherConfig> {
     let mut settings = Settings::new();
-    settings.set("bootstrap.servers", producer.network.bootstrap.join(","));
+    settings.set("bootstrap.servers", DEFAULT_ADDRESS);
     settings.set("auto.offset.reset", "earliest");
-    let (config, _) = FetcherConfig::from_settings(settings)?;
+    properties.take("isolation.level").into_iter().for_each(|level| settings.set("isolation.level", level));
+    Ok(FetcherConfig::from_settings(settings)?.0)
+}
+
+fn attach_consumer(
+    config: FetcherConfig,
+    producer: &ProducerConfig,
+    target: &mut Target,
+    topic: &Topic,
+) -> anyhow::Result<Fetcher> {
     let mut fetcher = Fetcher::new(FetcherConfig { network: producer.network.clone(), ..config })?;
     for (partition, end) in (0..).zip(target.end_offsets(topic)?) {
         fetcher.assign(&topic.name, partition, Start::Offset(end));

@@ -75,6 +75,7 @@ impl<'a> Report<'a> {
     fn latencies(&self) -> Vec<(&'static str, &Latencies)> {
         let mut kinds = vec![("send", &self.total.from_send), ("scheduled", &self.total.from_schedule)];
         kinds.extend(self.check.as_ref().map(|check| ("end_to_end", &check.latencies)));
+        kinds.push(("commit", &self.total.commits));
         kinds.retain(|(_, latencies)| latencies.count() > 0);
         kinds
     }
@@ -84,6 +85,7 @@ impl<'a> Report<'a> {
         let mut kinds =
             vec![("steady_state.send", &steady.from_send), ("steady_state.scheduled", &steady.from_schedule)];
         kinds.extend(self.check.as_ref().map(|check| ("steady_state.end_to_end", &check.steady_latencies)));
+        kinds.push(("steady_state.commit", &steady.commits));
         kinds.retain(|(_, latencies)| latencies.count() > 0);
         kinds
     }
@@ -102,6 +104,9 @@ impl<'a> Report<'a> {
         note!("{}", latency::table(&kinds));
         if let Some(check) = self.check.as_ref().filter(|check| check.has_passed()) {
             note!("End to end: all {} records arrived, once and in order.", check.latencies.count());
+        }
+        if self.total.commits.count() > 0 {
+            note!("{} transactions were committed.", self.total.commits.count());
         }
         if self.metrics.retried_batches > 0 {
             note!("{} batches were sent again.", self.metrics.retried_batches);
@@ -183,6 +188,9 @@ impl<'a> Report<'a> {
             let cause =
                 self.first_failure.as_ref().map_or("the run was interrupted".to_owned(), ToString::to_string);
             bail!("{failed} records failed and {unsent} were not sent: {cause}");
+        }
+        if let Some(failure) = &self.first_failure {
+            bail!("all records were acknowledged, but the run failed: {failure}");
         }
         if let Some(Check { missing, duplicated, reordered, .. }) =
             self.check.as_ref().filter(|it| !it.has_passed())

@@ -52,6 +52,8 @@ pub struct Tally {
     pub from_send: Latencies,
     /// Empty unless the run is throttled.
     pub from_schedule: Latencies,
+    /// One for each transaction.
+    pub commits: Latencies,
     bytes: u64,
     /// The first send and the last answer.
     span_us: Option<(u64, u64)>,
@@ -68,7 +70,13 @@ impl Tally {
         self.cover((sent_us, answered_us));
     }
 
+    pub fn record_commit(&mut self, asked_us: u64, answered_us: u64) {
+        self.commits.record(answered_us - asked_us);
+        self.cover((asked_us, answered_us));
+    }
+
     pub fn add(&mut self, other: &Self) {
+        self.commits.add(&other.commits);
         self.bytes += other.bytes;
         self.from_send.add(&other.from_send);
         self.from_schedule.add(&other.from_schedule);
@@ -118,7 +126,12 @@ impl Tally {
             "elapsed_s": self.elapsed_s(),
             "records_per_s": self.records_per_s(),
             "mb_per_s": self.mb_per_s(),
-            "latency_us": { "send": self.from_send.to_json(), "scheduled": self.from_schedule.to_json() },
+            "transactions": self.commits.count(),
+            "latency_us": {
+                "send": self.from_send.to_json(),
+                "scheduled": self.from_schedule.to_json(),
+                "commit": self.commits.to_json(),
+            },
         })
     }
 }

@@ -8,6 +8,7 @@ use millrace_client::{ClientError, Message, Producer, ProducerMetrics, TopicHand
 
 use super::end_to_end::{HEADER_KEY, IndexSet, Mark};
 use super::tally::{Tally, Window};
+use super::transactions::Transactions;
 use super::workload::Workload;
 use crate::interrupt;
 
@@ -31,6 +32,7 @@ pub struct Plan {
     pub tick: Duration,
     /// Marks the records for an end-to-end check.
     pub run_id: Option<u64>,
+    pub transactions: Option<Transactions>,
     pub started_at: Instant,
     pub window: Mutex<Window>,
     /// Set when one producer cannot go on.
@@ -49,6 +51,16 @@ impl Plan {
 
     fn scheduled_us(&self, index: u64) -> Option<u64> {
         self.spacing_us.map(|spacing_us| (index as f64 * spacing_us) as u64)
+    }
+
+    fn transaction_from(&self, first_index: u64, now_us: u64) -> Option<OpenTransaction> {
+        let Transactions { duration, records, .. } = self.transactions.as_ref()?;
+        let span = records.map_or(u64::MAX, |records| records.saturating_mul(self.producers));
+        Some(OpenTransaction {
+            first_index,
+            end_index: first_index.saturating_add(span).min(self.records),
+            end_us: duration.map_or(u64::MAX, |duration| now_us + duration.as_micros() as u64),
+        })
     }
 
     fn is_stopped(&self) -> bool {
@@ -78,18 +90,28 @@ pub struct Worker<'a> {
     plan: &'a Plan,
     producer: Producer<Sent>,
     outcome: Outcome,
+    open: Option<OpenTransaction>,
+}
+
+#[derive(Clone, Copy)]
+struct OpenTransaction {
+    first_index: u64,
+    /// It ends before this record, or at this time.
+    end_index: u64,
+    end_us: u64,
 }
 
 impl<'a> Worker<'a> {
     pub fn run(plan: &'a Plan, producer: Producer<Sent>, topic: TopicHandle, number: u64) -> Outcome {
         let waited_before = producer.metrics().waited;
-        let mut worker = Self { plan, producer, outcome: Outcome::default() };
+        let mut worker = Self { plan, producer, outcome: Outcome::default(), open: None };
         if let Err(error) = worker.send_all(topic, number) {
             worker.abort(error);
         }
         if let Err(error) = worker.flush() {
             worker.abort(error);
         }
+        worker.end_last_transaction();
         worker.outcome.failed_records += worker.producer.pending_records() as u64;
         worker.outcome.metrics = worker.producer.metrics();
         worker.outcome.metrics.waited -= waited_before;
@@ -111,7 +133,9 @@ impl<'a> Worker<'a> {
             let (mut burst_bytes, mut burst_records) = (0, 0);
             let mut at_us = plan.now_us();
             let burst_us = at_us;
-            while index < plan.records
+            let next = self.open.or_else(|| plan.transaction_from(index, at_us));
+            let end_index = next.map_or(plan.records, |transaction| transaction.end_index);
+            while index < end_index
                 && plan.scheduled_us(index).is_none_or(|due_us| due_us <= burst_us)
                 && burst_bytes < BURST_BYTES
                 && burst_records < BURST_RECORDS
@@ -135,16 +159,56 @@ impl<'a> Worker<'a> {
                 index = index.saturating_add(plan.producers);
                 (last_burst_us, at_us) = (burst_us, plan.now_us());
             }
+            if burst_records > 0 {
+                self.open = next;
+            }
+            if self.open.is_some_and(|open| index >= open.end_index || at_us >= open.end_us) {
+                self.commit()?;
+                continue;
+            }
             let sleep_us = match plan.scheduled_us(index) {
                 Some(due_us) if due_us > burst_us && index < plan.records => {
                     due_us.max(last_burst_us + plan.tick.as_micros() as u64).saturating_sub(at_us)
                 }
                 _ => 0,
             };
+            let sleep_us = self.open.map_or(sleep_us, |open| sleep_us.min(open.end_us - at_us));
             self.producer.poll(Duration::from_micros(sleep_us).min(LONGEST_SLEEP))?;
             self.collect();
         }
         Ok(())
+    }
+
+    /// Timed as Java's `commitTransaction`, which begins with a flush.
+    fn commit(&mut self) -> Result<(), ClientError> {
+        let Some(open) = self.open else { return Ok(()) };
+        let asked_us = self.plan.now_us();
+        self.flush()?;
+        if self.producer.pending_records() > 0 {
+            return Err(ClientError::Other("the run was interrupted".to_owned()));
+        }
+        self.producer.commit()?;
+        self.open = None;
+        let is_warmup = open.first_index < self.plan.warmup_records;
+        let tally = if is_warmup { &mut self.outcome.warmup } else { &mut self.outcome.steady };
+        tally.record_commit(asked_us, self.plan.now_us());
+        Ok(())
+    }
+
+    /// A transaction that stays open holds up `read_committed` consumers until it times out.
+    fn end_last_transaction(&mut self) {
+        if self.outcome.first_failure.is_none()
+            && let Err(error) = self.commit()
+        {
+            self.abort(error);
+        }
+        // After a timeout the brokers are out of reach, and another wait would not help.
+        let may_answer = self.outcome.first_failure.as_ref().is_some_and(|error| !error.is_retriable());
+        if self.plan.transactions.is_some() && may_answer && !interrupt::requested() {
+            // The first failure is the one to report.
+            let _ = self.producer.abort();
+            self.collect();
+        }
     }
 
     fn flush(&mut self) -> Result<(), ClientError> {

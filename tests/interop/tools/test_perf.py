@@ -55,3 +55,15 @@ def test_kafka_accepts_loadgens_batches_and_each_record_comes_back_once(kafka, c
     topic = peer.topic(name, 4)
     assert stored(peer, topic, 4) == 1000
     assert {each.codec for each in peer.batches(topic)} == {codec}
+
+
+def test_kafka_commits_loadgens_transactions(kafka, connect):
+    peer = connect(kafka)
+    name = peer.new_name()
+    flags = (
+        f"--bootstrap-server {kafka.address} --topic {name} --partitions 1 --num-records 100 "
+        f"--producers 2 --transactional-id {name} --transaction-records 10 "
+        "--end-to-end --command-property isolation.level=read_committed"
+    )
+    assert "10 transactions were committed" in run(LOADGEN, *flags.split()).stderr
+    assert stored(peer, peer.topic(name), 1) == 100 + 10

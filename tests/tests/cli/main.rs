@@ -13,5 +13,6 @@ mod produce;
 mod reset;
 mod terminal;
 mod topics;
+mod transactions;
 mod tutorial;
 mod usage;

@@ -6,3 +6,4 @@ mod embedded;
 mod faults;
 mod produce;
 mod run;
+mod transactions;

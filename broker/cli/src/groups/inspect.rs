@@ -86,7 +86,7 @@ pub fn committed(
     cluster: &mut Cluster,
     coordinator: &mut Coordinator,
 ) -> Result<BTreeMap<(String, i32), Committed>> {
-    Ok(cluster.retry(|cluster| coordinator.committed(cluster, false))?)
+    Ok(cluster.retry(|cluster| coordinator.committed(cluster))?)
 }
 
 /// The offsets at `time`. Leaves out partitions that are gone, have no leader, or have no record that late.

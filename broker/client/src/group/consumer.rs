@@ -131,7 +131,7 @@ impl GroupConsumer {
     }
 
     fn start_reading(&mut self, next: Arc<Assignment>) -> Result<(), ClientError> {
-        let committed = self.coordinator.committed(&mut self.cluster, true)?;
+        let committed = self.coordinator.stable(&mut self.cluster, next.partitions.iter())?;
         let previous = self.assignment.replace(next.clone());
         let held = previous.iter().flat_map(|previous| &previous.partitions);
         for (topic, index) in held.filter(|partition| !next.partitions.contains(partition)) {

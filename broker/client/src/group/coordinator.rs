@@ -5,11 +5,14 @@ use std::collections::BTreeMap;
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
-use kafka_protocol::messages::{FindCoordinatorRequest, GroupId, OffsetCommitRequest, OffsetFetchRequest};
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
+use kafka_protocol::messages::{GroupId, OffsetCommitRequest, OffsetFetchRequest};
 use millrace_wire::ErrorCode;
 
 use super::{Offsets, by_topic};
 use crate::{Broker, ClientError, Cluster, Connection, text, topic_name};
+
+const GROUP_KEY_TYPE: i8 = 0;
 
 /// A member's place in one generation of its group.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +33,8 @@ pub struct Committed {
     pub leader_epoch: Option<i32>,
 }
 
+type CommittedOffsets = BTreeMap<(String, i32), Committed>;
+
 /// Every call is one attempt. Wrap it in [`Cluster::retry`] to follow a coordinator that moves or loads.
 pub struct Coordinator {
     group: String,
@@ -49,15 +54,7 @@ impl Coordinator {
         if let Some(broker) = &self.broker {
             return Ok(broker.clone());
         }
-        // These are whom to ask when the coordinator fails, which may be the only bootstrap broker too.
-        cluster.brokers()?;
-        let request = FindCoordinatorRequest::default().with_key(text(&self.group));
-        let found = cluster.any()?.request(&request, 1..=3)?;
-        ClientError::check(found.error_code, || {
-            format!("finding the coordinator of group {:?}", self.group)
-        })?;
-        let broker =
-            Broker { id: found.node_id.0, host: found.host.to_string(), port: found.port, rack: None };
+        let broker = cluster.find_coordinator(&self.group, GROUP_KEY_TYPE)?;
         Ok(self.broker.insert(broker).clone())
     }
 
@@ -75,14 +72,31 @@ impl Coordinator {
         outcome
     }
 
-    /// Every committed offset. With `stable`, an open transaction's offsets make it fail retriably.
-    pub fn committed(
+    /// Every committed offset, whatever open transactions may change.
+    pub fn committed(&mut self, cluster: &mut Cluster) -> Result<CommittedOffsets, ClientError> {
+        self.fetch(cluster, None)
+    }
+
+    /// Fails retriably while an open transaction has an offset for one of these partitions.
+    pub(super) fn stable<'a>(
         &mut self,
         cluster: &mut Cluster,
-        stable: bool,
-    ) -> Result<BTreeMap<(String, i32), Committed>, ClientError> {
-        let context = format!("reading the offsets of group {:?}", self.group);
-        let request = OffsetFetchRequest::default().with_group_id(self.group_id()).with_topics(None);
+        partitions: impl Iterator<Item = &'a (String, i32)>,
+    ) -> Result<CommittedOffsets, ClientError> {
+        let topics = by_topic(partitions.map(|(topic, index)| (topic.as_str(), *index))).into_iter();
+        let topics = topics.map(|(topic, indexes)| {
+            OffsetFetchRequestTopic::default().with_name(topic_name(topic)).with_partition_indexes(indexes)
+        });
+        self.fetch(cluster, Some(topics.collect()))
+    }
+
+    fn fetch(
+        &mut self,
+        cluster: &mut Cluster,
+        topics: Option<Vec<OffsetFetchRequestTopic>>,
+    ) -> Result<CommittedOffsets, ClientError> {
+        let (context, stable) = (format!("reading the offsets of group {:?}", self.group), topics.is_some());
+        let request = OffsetFetchRequest::default().with_group_id(self.group_id()).with_topics(topics);
         self.call(cluster, |connection| {
             let version = connection.version_for::<OffsetFetchRequest>(2..=7)?;
             let response = connection.call(&request.with_require_stable(stable && version >= 7), version)?;

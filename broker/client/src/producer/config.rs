@@ -33,7 +33,7 @@ pub struct ProducerConfig {
 impl ProducerConfig {
     /// Also returns a warning for each unknown property.
     pub fn from_settings(mut settings: Settings) -> Result<(Self, Vec<String>), ClientError> {
-        settings.refuse("transactional.id", "this client has no transactions")?;
+        settings.refuse("transactional.id", "this command has no transactions")?;
         settings.refuse("partitioner.class", "this client loads no Java classes")?;
         let codecs = [
             ("none", Compression::None),

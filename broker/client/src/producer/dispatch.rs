@@ -61,6 +61,7 @@ impl<T: Copy> Producer<T> {
                 self.ask_for_identity(now)?;
             }
         }
+        self.enlist_partitions()?;
         self.candidates.resize_with(self.network.link_count(), Vec::new);
         let mut listed = mem::take(&mut self.listed);
         listed.retain(|&queue| {
@@ -159,6 +160,8 @@ impl<T: Copy> Producer<T> {
         let has_ids =
             candidates.iter().all(|&queue| self.topics[self.queues[queue].topic].id != TopicId::ZERO);
         let versions = if has_ids { VERSIONS } else { VERSIONS_BY_NAME };
+        let highest = self.transaction.as_ref().map_or(i16::MAX, |it| it.max_produce_version());
+        let versions = *versions.start()..=highest.min(*versions.end());
         let version = self.network.link(link).version_for::<ProduceRequest>(versions)?;
         let request = self.metrics.requests;
         let mut queues = Vec::with_capacity(candidates.len());
@@ -198,7 +201,7 @@ impl<T: Copy> Producer<T> {
         let topics: Vec<_> = topics.into_iter().map(outgoing).collect();
         let (acks, timeout) = (self.config.acks, self.config.network.request_timeout);
         let body = Outgoing {
-            transactional_id: None,
+            transactional_id: self.transaction.as_ref().map(|transaction| transaction.id()),
             acks,
             timeout_ms: timeout.as_millis() as i32,
             topics: &topics,

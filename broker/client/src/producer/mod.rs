@@ -8,6 +8,7 @@ mod dispatch;
 mod pool;
 mod queue;
 mod replies;
+mod transaction;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -20,6 +21,8 @@ pub use self::config::ProducerConfig;
 use self::dispatch::{Asked, Identity};
 use self::pool::Pool;
 use self::queue::{Batch, Open, Queue};
+use self::transaction::Transaction;
+pub use self::transaction::TransactionConfig;
 use crate::ClientError;
 use crate::network::{Network, deadline_after};
 
@@ -94,6 +97,7 @@ pub struct Producer<T = u64> {
     candidates: Vec<Vec<usize>>,
     pool: Pool<T>,
     identity: Identity,
+    transaction: Option<Box<Transaction>>,
     finished: Vec<Finished<T>>,
     pending_records: usize,
     /// Set while the caller is blocked, when lingering would gain nothing.
@@ -119,6 +123,7 @@ impl<T: Copy> Producer<T> {
             candidates: Vec::new(),
             pool: Pool::new(config.buffer_bytes),
             identity: Identity::Wanted(Instant::now()),
+            transaction: None,
             finished: Vec::new(),
             pending_records: 0,
             hurry: false,
@@ -232,7 +237,8 @@ impl<T: Copy> Producer<T> {
     }
 
     pub fn metrics(&self) -> ProducerMetrics {
-        ProducerMetrics { waited: self.network.waited, ..self.metrics }
+        let for_coordinator = self.transaction.as_ref().map_or(Duration::ZERO, |it| it.waited);
+        ProducerMetrics { waited: self.network.waited + for_coordinator, ..self.metrics }
     }
 
     #[inline]
@@ -310,6 +316,9 @@ impl<T: Copy> Producer<T> {
         let (buffer, mut tags) = self.pool.take(charged_bytes);
         let mut builder = BatchBuilder::in_buffer(self.config.compression, buffer)
             .with_levels(self.config.compression_levels);
+        if self.transaction.is_some() {
+            builder = builder.transactional();
+        }
         builder.push(message.timestamp, message.key, message.value, message.headers);
         tags.push(tag);
         self.pending_records += 1;
@@ -363,6 +372,9 @@ impl<T: Copy> Producer<T> {
     fn finish(&mut self, queue: usize, batch: Batch<T>, outcome: Result<i64, ClientError>, at: Instant) {
         self.pending_records -= batch.tags.len();
         self.pool.release(batch.charged_bytes);
+        if let (Err(error), Some(transaction)) = (&outcome, &mut self.transaction) {
+            transaction.failure.get_or_insert_with(|| error.clone());
+        }
         self.finished.push(Finished { queue, batch, outcome: outcome.map_err(Box::new), at });
     }
 

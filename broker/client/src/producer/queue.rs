@@ -53,6 +53,7 @@ pub struct Queue<T> {
     is_known_to_broker: bool,
     /// Whether the producer's list of queues with unsent records has it.
     pub is_listed: bool,
+    pub is_in_transaction: bool,
 }
 
 impl<T> Queue<T> {
@@ -70,6 +71,7 @@ impl<T> Queue<T> {
             next_stamp: None,
             is_known_to_broker: false,
             is_listed: false,
+            is_in_transaction: false,
         }
     }
 
@@ -111,6 +113,12 @@ impl<T> Queue<T> {
             batch::restamp(&mut bytes, stamp);
             self.waiting[at].bytes = bytes.freeze();
         }
+    }
+
+    /// For a queue with no batches. A broker that knows the id takes a new epoch only from sequence zero.
+    pub fn restart_sequence(&mut self, id: i64, epoch: i16) {
+        self.is_known_to_broker &= self.next_stamp.is_some_and(|stamp| stamp.id == id);
+        self.next_stamp = Some(ProducerStamp { id, epoch, base_sequence: 0 });
     }
 
     pub fn abandon_sequence(&mut self) {
@@ -179,8 +187,12 @@ impl<T: Copy> Batch<T> {
             |cause: batch::BatchError| ClientError::Corrupt(format!("cannot split a batch: {cause}"));
         let mut records = Records::new(&self.bytes).map_err(unreadable)?;
         let BatchHeader { producer_id, producer_epoch, base_sequence, .. } = *records.header();
+        let is_transactional = records.header().has(BatchHeader::TRANSACTIONAL);
         let mut half = |tags: &[T], skipped: usize, charged_bytes| {
             let mut builder = BatchBuilder::new(config.compression).with_levels(config.compression_levels);
+            if is_transactional {
+                builder = builder.transactional();
+            }
             for _ in tags {
                 if let Some(record) = records.next_record().map_err(unreadable)? {
                     builder.push(

@@ -168,7 +168,8 @@ impl<T: Copy> Producer<T> {
         let queue = &mut self.queues[index];
         match error.code() {
             Some(ErrorCode::OutOfOrderSequenceNumber | ErrorCode::UnknownProducerId)
-                if self.config.idempotent =>
+                // Only its coordinator can give a transactional producer a new epoch.
+                if self.config.idempotent && (self.transaction.is_none() || queue.has_earlier_failure()) =>
             {
                 // With nothing earlier left to send, the gap is for good. The batch is not in the log, as it
                 // was no duplicate, so it is safe to number it and all later ones afresh.
@@ -190,7 +191,7 @@ impl<T: Copy> Producer<T> {
                 Ok(halves) => halves.into_iter().for_each(|half| queue.resend(half)),
                 Err(error) => return self.finish(index, batch, Err(error), now),
             },
-            _ if error.is_retriable() && batch.retries < self.config.retries => {
+            code if (error.is_retriable() || code == Some(ErrorCode::ConcurrentTransactions)) && batch.retries < self.config.retries => {
                 batch.retries += 1;
                 queue.resend(batch);
                 queue.retry_at = Some(now + self.config.network.retry_backoff);

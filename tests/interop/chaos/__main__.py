@@ -22,7 +22,7 @@ MAX_RATE = 5000
 def arguments():
     parser = argparse.ArgumentParser(
         prog="scripts/chaos",
-        description="Runs clusters under faults, and checks what their librdkafka clients saw.",
+        description="Runs clusters under faults, and checks what their clients saw.",
         epilog="It tests a debug build, or the millrace in the folder $MILLRACE_BIN_DIR.",
     )
     parser.add_argument("--minutes", type=float, default=1, help="time under faults (default: 1)")
@@ -48,7 +48,7 @@ def passes(number, options, network):
     print(f"cluster {number} of {options.clusters}: {layout}, in {folder}")
     timeline = folder / "timeline.log"
     log_to(timeline)
-    trial = Trial(layout, network, folder, f"{options.seed} {number}", options.rate)
+    trial = Trial(layout, network, folder, f"{options.seed} {number}", options.rate, number)
     try:
         trial.run(60 * options.minutes / options.clusters)
     except (Exception, KeyboardInterrupt):

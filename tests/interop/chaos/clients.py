@@ -8,6 +8,7 @@ import time
 import traceback
 import zlib
 from collections import Counter
+from contextlib import closing
 from functools import partial
 from itertools import count, cycle, islice
 
@@ -17,10 +18,9 @@ from confluent_kafka import KafkaError, TopicPartition
 from chaos.history import Outcome, Partition, Reading, Write
 from harness.direct import commit
 
-PLAIN, COMPACTED = "plain", "compacted"
-PARTITIONS = [Partition(PLAIN, index) for index in range(6)] + [
-    Partition(COMPACTED, index) for index in range(3)
-]
+PLAIN, COMPACTED, SYNCED = "plain", "compacted", "synced"
+SIZES = {PLAIN: 6, COMPACTED: 3, SYNCED: 3}
+PARTITIONS = [Partition(topic, index) for topic, size in SIZES.items() for index in range(size)]
 # librdkafka's own timeouts would outlast most faults.
 IMPATIENT = {
     "socket.timeout.ms": 5000,
@@ -59,12 +59,32 @@ def consumer_for(name, address, settings):
     )
 
 
+def read_logs(address, partitions, parse):
+    """Reads the committed records with a new consumer. Returns them, and what kept it from the end."""
+    logs, unfinished = {partition: {} for partition in partitions}, set(partitions)
+    settings = {"enable.partition.eof": True, "isolation.level": "read_committed"}
+    with closing(consumer_for("auditor", address, settings)) as consumer:
+        consumer.assign([TopicPartition(*partition, 0) for partition in partitions])
+        while unfinished and (message := consumer.poll(20)) is not None:
+            partition, error = Partition(message.topic(), message.partition()), message.error()
+            if not error:
+                logs[partition][message.offset()] = parse(message)
+            elif error.code() == KafkaError._PARTITION_EOF:
+                unfinished.discard(partition)
+            else:
+                return logs, f"cannot read {partition}: {error}"
+    return logs, f"cannot read {unfinished} to the end" if unfinished else None
+
+
 class Client(threading.Thread):
     def __init__(self, name, address, history):
         super().__init__(name=name, daemon=True)
         self.address, self.history = address, history
         self.stopping = threading.Event()
         self.troubles = []
+
+    def stop(self):
+        self.stopping.set()
 
     def run(self):
         try:
@@ -183,7 +203,7 @@ class GroupMember(Consumer):
             "fetch.wait.max.ms": 250,
         }
         consumer = consumer_for(self.name, self.address, own | self._settings)
-        consumer.subscribe([PLAIN, COMPACTED], on_assign=lambda _, partitions: self._begin(partitions))
+        consumer.subscribe(list(SIZES), on_assign=lambda _, partitions: self._begin(partitions))
         while not self.stopping.is_set():
             self._poll(consumer)
         consumer.close()

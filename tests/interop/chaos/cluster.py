@@ -11,7 +11,7 @@ from harness.paths import MILLRACE
 from harness.process import Process
 
 BROKER_PORT, CONTROLLER_PORT = 9092, 9093
-OFFSETS_PARTITIONS = 3
+OFFSETS_PARTITIONS = TRANSACTION_PARTITIONS = 3
 # Failure detection keeps its defaults. These bring the slower mechanisms within reach of a short fault.
 SETTINGS = {
     "num.shards": 2,
@@ -19,6 +19,7 @@ SETTINGS = {
     "replica.selector.class": "org.apache.kafka.common.replica.RackAwareReplicaSelector",
     "log.cleaner.backoff.ms": 1000,
     "offsets.topic.num.partitions": OFFSETS_PARTITIONS,
+    "transaction.state.log.num.partitions": TRANSACTION_PARTITIONS,
     "group.consumer.heartbeat.interval.ms": 500,
     "group.consumer.min.heartbeat.interval.ms": 500,
     "group.consumer.session.timeout.ms": 6000,
@@ -47,6 +48,7 @@ class Node:
             "controller.quorum.voters": ",".join(voters),
             "broker.rack": f"rack-{node_id}",
             "min.insync.replicas": layout.min_in_sync,
+            "transaction.state.log.min.isr": layout.min_in_sync,
             "log.dirs": self.folder,
         }
         overrides = [word for key in settings for word in ("--override", f"{key}={settings[key]}")]

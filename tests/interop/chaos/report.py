@@ -45,11 +45,18 @@ def figures(trial):
         "to match its leader" in line for node in nodes for run in node.runs for line in run.log
     )
     faults = ", ".join(f"{number} {kind}" for kind, number in trial.faults.most_common())
+    pipelines = trial.workload.pipelines
+    transactions = Counter(transaction.outcome for transaction in pipelines.ledger.transactions)
+    mishaps = sum((worker.mishaps for worker in pipelines.workers), Counter())
     return [
         f"faults: {trial.faults.total()} ({faults})",
         f"records: {writes[Outcome.ACKNOWLEDGED]} acknowledged, {writes[Outcome.UNKNOWN]} unknown; "
         f"{sum(len(reading.records) for reading in history.readings)} reads",
         f"checked commits: {commits[Outcome.ACKNOWLEDGED]} acknowledged, {commits[Outcome.UNKNOWN]} unknown",
+        f"transactions: {transactions[Outcome.ACKNOWLEDGED]} committed, "
+        f"{transactions[Outcome.FAILED]} aborted, {transactions[Outcome.UNKNOWN]} unknown; "
+        f"{len(pipelines.ledger.glimpses)} looks at their offsets",
+        f"workers: {mishaps['killed']} killed, {mishaps['paused']} paused, {mishaps['gave up']} gave up",
         f"diverged logs cut back: {truncations}",
         f"from healed to all in sync: median {statistics.median(trial.recoveries_s):.1f} s, "
         f"longest {max(trial.recoveries_s):.1f} s",

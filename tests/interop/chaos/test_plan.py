@@ -1,9 +1,11 @@
-from itertools import islice
+from itertools import islice, product
 from random import Random
 
 import pytest
 
 from chaos.plan import DISK_FAULTS, FAULTS, LAYOUTS, rounds
+from chaos.trial import ambushes
+from chaos.workers import PROGRAMS, STEPS
 
 
 def first_rounds(layout, seed):
@@ -27,3 +29,8 @@ def test_every_fault_comes_and_heals_and_no_last_copy_is_destroyed(layout):
             assert len(lost_disks) == 1
             assert layout.min_in_sync > 1 or lost_disks == starts[:1]
     assert kinds == set(FAULTS)
+
+
+def test_two_clusters_ambush_each_library_at_each_step():
+    first = [pair for number in (1, 2) for pair in islice(ambushes(number), len(STEPS))]
+    assert sorted(first) == sorted(product(PROGRAMS, STEPS))

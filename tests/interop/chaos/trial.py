@@ -3,26 +3,41 @@
 import logging
 import time
 from collections import Counter
+from itertools import cycle
 from random import Random
 
-from chaos import replicas
+from chaos import ledger, replicas
 from chaos.clients import COMPACTED, PARTITIONS
-from chaos.cluster import OFFSETS_PARTITIONS, Cluster
+from chaos.cluster import OFFSETS_PARTITIONS, TRANSACTION_PARTITIONS, Cluster
 from chaos.faults import inflict
 from chaos.history import Partition, violations
+from chaos.pipelines import OUTPUTS
 from chaos.plan import rounds
+from chaos.workers import OUTPUT, PROGRAMS, STEPS, Ambush
 from chaos.workload import Workload
 
 # Only a failing run waits this long.
 DEADLINE_S = 120
+# A cluster begins with an ambush at each step, and later has one after so many rounds.
+ROUNDS_PER_AMBUSH = 8
+
+
+def ambushes(cluster_number):
+    """As (library, step). Any two clusters in a row begin with all pairs between them."""
+    libraries = list(PROGRAMS)
+    return cycle(
+        (libraries[(cluster_number + lap + place) % len(libraries)], step)
+        for lap in range(len(libraries))
+        for place, step in enumerate(STEPS)
+    )
 
 
 class Trial:
-    def __init__(self, layout, network, folder, seed, rate):
+    def __init__(self, layout, network, folder, seed, rate, number):
         self.cluster = Cluster(layout, network, folder)
         self.workload = Workload(self.cluster.address, seed, rate)
         self.faults, self.recoveries_s = Counter(), []
-        self._seed = seed
+        self._seed, self._ambushes = seed, ambushes(number)
 
     def run(self, duration_s):
         cluster, workload = self.cluster, self.workload
@@ -30,21 +45,43 @@ class Trial:
         self._until(cluster.shortfall)
         self._until(workload.create_topics)
         self._until(cluster.shortfall)
-        for client in workload.writers + workload.consumers:
+        for client in workload.clients:
             client.start()
         self._recover()
         self.recoveries_s.clear()
 
-        ends_at, damage = time.monotonic() + duration_s, Random(f"{self._seed} damage")
-        for steps, starts_whole in rounds(cluster.layout, Random(self._seed)):
-            if starts_whole and self.faults:
+        damage, outages = Random(f"{self._seed} damage"), Random(f"{self._seed} outages")
+        for _ in STEPS:
+            self._ambush(outages)
+        workload.pipelines.hurry(False)
+        ends_at = time.monotonic() + duration_s
+        for number, (steps, starts_whole) in enumerate(rounds(cluster.layout, Random(self._seed)), 1):
+            if number % ROUNDS_PER_AMBUSH == 0:
+                self._ambush(outages)
+            if starts_whole:
                 # Groups take long to settle, and waiting for them each time would halve the faults.
                 self._recover(awaits_readers=len(self.recoveries_s) % 4 == 3)
             self._play(steps, damage)
             if time.monotonic() > ends_at:
                 break
+        workload.pipelines.hurry(True)
         self._recover()
         self._finish()
+
+    def _ambush(self, random):
+        library, step = next(self._ambushes)
+        kind, nodes = f"kill the coordinator {STEPS[step]}", self.cluster.nodes
+        self._until(self.cluster.shortfall)
+        ambush = Ambush(step, lambda victim: nodes[victim].kill())
+        self.workload.pipelines.ambushes[library].append(ambush)
+        self._until(
+            lambda: None if ambush.has_struck.is_set() else f"no commit of {library} gets {STEPS[step]}"
+        )
+        logging.info("FAULT %s of %s: node %d", kind, library, ambush.victim)
+        self.faults[kind] += 1
+        # It returns before its failure is noticed, or after.
+        time.sleep(random.choice([0, 2.5]))
+        nodes[ambush.victim].start()
 
     def _play(self, steps, damage):
         cures = {}
@@ -68,6 +105,7 @@ class Trial:
         if awaits_readers:
             offsets = self.workload.acknowledged_offsets()
             self._until(lambda: self.workload.unread_up_to(offsets))
+            self._until(lambda: self.workload.pipelines.uncommitted_since(healed_at))
         self._until(self.cluster.shortfall)
 
     def _finish(self):
@@ -78,15 +116,27 @@ class Trial:
         self._until(lambda: workload.unread_up_to(ends) or workload.uncommitted_up_to(ends))
         self._stop(workload.consumers)
         self._until(workload.fetch_commits)
+        self._finish_pipelines()
         self._until(self._replica_difference)
         self.cluster.stop()
-        found = list(violations(workload.history))
+        found = [*violations(workload.history), *ledger.violations(workload.pipelines.ledger)]
         lines = [f"{kind}: {description}" for kind, description in found[:20]]
         assert not found, "\n".join([f"the history has {dict(Counter(kind for kind, _ in found))}", *lines])
 
+    def _finish_pipelines(self):
+        pipelines = self.workload.pipelines
+        self._until(lambda: pipelines.untransformed(self.workload.history.logs))
+        self._stop(pipelines.workers)
+        self._until(pipelines.fetch_ends)
+        self._until(pipelines.fetch_logs)
+        self._until(pipelines.unread)
+        self._stop(pipelines.watchers)
+
     def _replica_difference(self):
         internal = [Partition("__consumer_offsets", index) for index in range(OFFSETS_PARTITIONS)]
-        for partition in PARTITIONS + internal:
+        internal += [Partition("__transaction_state", index) for index in range(TRANSACTION_PARTITIONS)]
+        # Replicas of the compacted output drop aborted records at different times.
+        for partition in PARTITIONS + internal + [each for each in OUTPUTS if each.topic == OUTPUT]:
             folders = [broker.folder / str(partition) for broker in self.cluster.brokers]
             if difference := replicas.difference(folders, partition.topic == COMPACTED):
                 return difference
@@ -94,7 +144,7 @@ class Trial:
 
     def _stop(self, clients):
         for client in clients:
-            client.stopping.set()
+            client.stop()
         self._until(lambda: next((f"{each.name} does not stop" for each in clients if each.is_alive()), None))
 
     def _until(self, shortfall):

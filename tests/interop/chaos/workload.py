@@ -1,36 +1,43 @@
 """The topics and the clients of one cluster."""
 
-from contextlib import closing
 from itertools import count
 from random import Random
 
-from confluent_kafka import KafkaError, TopicPartition
+from confluent_kafka import KafkaError
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from chaos.clients import (
     COMPACTED,
     PARTITIONS,
     PLAIN,
+    SYNCED,
     AssignedConsumer,
     Committer,
     GroupMember,
     Producer,
-    consumer_for,
     endpoints,
+    read_logs,
     settings_for,
     value_of,
 )
-from chaos.history import History, Partition
+from chaos.history import History
+from chaos.pipelines import OUTPUTS, Pipelines
+from chaos.workers import COMPACTED_OUTPUT, OUTPUT
 from harness.direct import committed
 
 # Small segments, so that truncations and rebuilds cross their ends.
+PLAIN_CONFIG = {"internal.segment.bytes": "65536"}
+COMPACTED_CONFIG = {
+    "internal.segment.bytes": "32768",
+    "cleanup.policy": "compact",
+    "min.cleanable.dirty.ratio": "0.1",
+}
 TOPICS = {
-    PLAIN: {"internal.segment.bytes": "65536"},
-    COMPACTED: {
-        "internal.segment.bytes": "32768",
-        "cleanup.policy": "compact",
-        "min.cleanable.dirty.ratio": "0.1",
-    },
+    PLAIN: PLAIN_CONFIG,
+    COMPACTED: COMPACTED_CONFIG,
+    SYNCED: PLAIN_CONFIG | {"flush.messages": "1"},
+    OUTPUT: PLAIN_CONFIG | {"flush.messages": "1"},
+    COMPACTED_OUTPUT: COMPACTED_CONFIG,
 }
 GROUPS = {
     "classic-group": {"group.protocol": "classic", "session.timeout.ms": 6000, "heartbeat.interval.ms": 500},
@@ -59,9 +66,11 @@ class Workload:
             for group, settings in GROUPS.items()
             for index in range(2)
         ]
+        self.pipelines = Pipelines(address, seed)
+        self.clients = self.writers + self.consumers + self.pipelines.workers + self.pipelines.watchers
 
     def create_topics(self):
-        sizes = {topic: index + 1 for topic, index in PARTITIONS}
+        sizes = {topic: index + 1 for topic, index in PARTITIONS + OUTPUTS}
         topics = [NewTopic(name, sizes[name], 3, config=config) for name, config in TOPICS.items()]
         for future in self._admin.create_topics(topics, request_timeout=30).values():
             if (error := future.exception()) and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
@@ -70,7 +79,7 @@ class Workload:
 
     def check(self):
         self._admin.poll(0)
-        for client in self.writers + self.consumers:
+        for client in self.clients:
             assert not client.troubles, f"{client.name}: {client.troubles[0]}"
 
     def unwritten_since(self, moment):
@@ -107,17 +116,5 @@ class Workload:
         return committed(endpoints(self.address)[0], group, timeout_s=10)
 
     def fetch_logs(self):
-        """Reads every partition from its start to its end, with a new consumer."""
-        logs, unfinished = {partition: {} for partition in PARTITIONS}, set(PARTITIONS)
-        with closing(consumer_for("auditor", self.address, {"enable.partition.eof": True})) as consumer:
-            consumer.assign([TopicPartition(*partition, 0) for partition in PARTITIONS])
-            while unfinished and (message := consumer.poll(20)) is not None:
-                partition, error = Partition(message.topic(), message.partition()), message.error()
-                if not error:
-                    logs[partition][message.offset()] = value_of(message)
-                elif error.code() == KafkaError._PARTITION_EOF:
-                    unfinished.discard(partition)
-                else:
-                    return f"cannot read {partition}: {error}"
-        self.history.logs = logs
-        return f"cannot read {unfinished} to the end" if unfinished else None
+        self.history.logs, shortfall = read_logs(self.address, PARTITIONS, value_of)
+        return shortfall

@@ -3,6 +3,8 @@
 import socket
 
 from kafka.protocol.consumer import (
+    ListOffsetsRequest,
+    ListOffsetsResponse,
     OffsetCommitRequest,
     OffsetCommitResponse,
     OffsetFetchRequest,
@@ -40,20 +42,28 @@ def metadata_at(address, timeout_s):
     return _ask(address, MetadataRequest(version=9, topics=None), MetadataResponse, timeout_s)
 
 
+def coordinator_of(address, key, key_type, timeout_s):
+    request = FindCoordinatorRequest(version=3, key=key, key_type=key_type)
+    return _accepted(_ask(address, request, FindCoordinatorResponse, timeout_s))
+
+
 def _coordinator(address, group, timeout_s):
-    request = FindCoordinatorRequest(version=3, key=group, key_type=0)
-    found = _accepted(_ask(address, request, FindCoordinatorResponse, timeout_s))
+    found = coordinator_of(address, group, 0, timeout_s)
     return found.host, found.port
 
 
 def commit(address, group, topic, index, offset, timeout_s):
     """Goes to the coordinator that the broker at `address` names."""
+    commit_at(_coordinator(address, group, timeout_s), group, topic, index, offset, timeout_s)
+
+
+def commit_at(coordinator, group, topic, index, offset, timeout_s):
     topic_class = OffsetCommitRequest.OffsetCommitRequestTopic
     partition = topic_class.OffsetCommitRequestPartition(partition_index=index, committed_offset=offset)
     request = OffsetCommitRequest(
         version=8, group_id=group, topics=[topic_class(name=topic, partitions=[partition])]
     )
-    answer = _ask(_coordinator(address, group, timeout_s), request, OffsetCommitResponse, timeout_s)
+    answer = _ask(coordinator, request, OffsetCommitResponse, timeout_s)
     _accepted(answer.topics[0].partitions[0])
 
 
@@ -66,3 +76,29 @@ def committed(address, group, timeout_s):
         for topic in answer.topics
         for it in topic.partitions
     }
+
+
+def stable_offsets_at(coordinator, group, topic, indexes, timeout_s):
+    """By partition, without those that an open transaction has an offset for."""
+    topics = [OffsetFetchRequest.OffsetFetchRequestTopic(name=topic, partition_indexes=indexes)]
+    request = OffsetFetchRequest(version=7, group_id=group, topics=topics, require_stable=True)
+    [answer] = _accepted(_ask(coordinator, request, OffsetFetchResponse, timeout_s)).topics
+    return {it.partition_index: it.committed_offset for it in answer.partitions if not it.error_code}
+
+
+def ends_of(address, partitions, timeout_s):
+    """For each (topic, index), its leader's last stable offset and high watermark."""
+    metadata = metadata_at(address, timeout_s)
+    brokers = {broker.node_id: (broker.host, broker.port) for broker in metadata.brokers}
+    leaders = {(t.name, it.partition_index): it.leader_id for t in metadata.topics for it in t.partitions}
+    topic_class = ListOffsetsRequest.ListOffsetsTopic
+
+    def end(topic, index, isolation_level):
+        if (leader := brokers.get(leaders.get((topic, index)))) is None:
+            raise Refused(f"{topic}-{index} has no leader")
+        wanted = [topic_class.ListOffsetsPartition(partition_index=index, timestamp=-1)]
+        topics = [topic_class(name=topic, partitions=wanted)]
+        request = ListOffsetsRequest(version=5, replica_id=-1, isolation_level=isolation_level, topics=topics)
+        return _accepted(_ask(leader, request, ListOffsetsResponse, timeout_s).topics[0].partitions[0]).offset
+
+    return {partition: (end(*partition, 1), end(*partition, 0)) for partition in partitions}

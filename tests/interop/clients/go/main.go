@@ -37,10 +37,11 @@ func main() {
 		work.settings[key] = value
 	}
 	map[string]func(job){
-		"franz-go produce": franzProduce,
-		"franz-go consume": franzConsume,
-		"sarama produce":   saramaProduce,
-		"sarama consume":   saramaConsume,
+		"franz-go produce":   franzProduce,
+		"franz-go consume":   franzConsume,
+		"sarama produce":     saramaProduce,
+		"sarama consume":     saramaConsume,
+		"franz-go transform": franzTransform,
 	}[os.Args[1]+" "+os.Args[2]](work)
 }
 

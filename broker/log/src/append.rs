@@ -3,6 +3,7 @@
 use std::mem;
 
 use bytes::{Bytes, BytesMut};
+use futures_lite::future::zip;
 use millrace_wire::ErrorCode;
 use millrace_wire::batch::{self, BatchHeader, NO_TIMESTAMP};
 
@@ -89,6 +90,7 @@ impl<D: Disk> Log<D> {
     /// After an error, all batches past the end offset are rolled back, also those queued meanwhile.
     pub async fn commit(&self, now_ms: i64) -> Result<(), LogError> {
         let _writing = self.locks.writing.lock().await;
+        self.await_journal_turn().await;
         let mut batches = {
             let state = &mut *self.state.borrow_mut();
             mem::replace(&mut state.queued, mem::take(&mut state.spare_queue))
@@ -153,11 +155,20 @@ impl<D: Disk> Log<D> {
     async fn write_run(&self, segment: &SegmentRef<D>, run: &[Queued], now_ms: i64) -> Result<(), LogError> {
         let start = segment.end();
         let end = run.iter().fold(start, |mark, batch| mark.after(&batch.header));
-        let lease = self.lease(segment).await?;
-        let parts = run.iter().map(|batch| &batch.bytes);
-        let written = files::write_all(self.disk(), &lease.file, start.position, parts).await;
-        drop(lease);
-        let mut outcome = written.map_err(|error| LogError::io("write", &self.path_of(segment), error));
+        let receipt = self.journal_run(segment, run).await?;
+        let write = async {
+            let lease = self.lease(segment).await?;
+            let parts = run.iter().map(|batch| &batch.bytes);
+            let written = files::write_all(self.disk(), &lease.file, start.position, parts).await;
+            Ok(written.map_err(|error| LogError::io("write", &self.path_of(segment), error)))
+        };
+        let mut outcome = match receipt {
+            None => write.await?,
+            Some(receipt) => {
+                let (written, journaled) = zip(write, receipt.until_durable()).await;
+                written.flatten().and(journaled).inspect(|()| self.note_flushed(end))
+            }
+        };
 
         let must_flush = {
             let state = self.state.borrow();
@@ -197,8 +208,12 @@ impl<D: Disk> Log<D> {
     /// Durably, or batches that were rolled back could reappear behind their successors after a crash.
     async fn erase_uncommitted(&self, segment: &SegmentRef<D>) {
         let _syncing = self.locks.syncing.lock().await;
+        let erase = async {
+            self.cut_file(segment).await?;
+            self.end_tenancy().await
+        };
         if self.check_usable().is_ok()
-            && let Err(error) = self.cut_file(segment).await
+            && let Err(error) = erase.await
         {
             self.go_offline(error);
         }
@@ -216,6 +231,7 @@ impl<D: Disk> Log<D> {
 
     /// Starts a new segment. The caller holds the writing lock, and the active segment is not empty.
     pub(crate) async fn roll(&self) -> Result<(), LogError> {
+        self.leave_journal().await?;
         if self.state.borrow().progress.checkpointed_segment.is_none() {
             let _checkpointing = self.locks.checkpointing.lock().await;
             self.ensure_checkpoint().await?;
@@ -230,6 +246,7 @@ impl<D: Disk> Log<D> {
 
     /// Starts a new segment after a gap. Recovery accepts that only on a checkpoint's word.
     async fn skip_to(&self, base_offset: i64) -> Result<(), LogError> {
+        self.leave_journal().await?;
         let _checkpointing = self.locks.checkpointing.lock().await;
         self.ensure_checkpoint().await?;
         let next = Segment::empty(base_offset, false);

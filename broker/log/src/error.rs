@@ -29,6 +29,18 @@ pub enum LogError {
          Run the release that wrote it"
     )]
     UnknownFormat { path: PathBuf, kind: u16, version: u16 },
+    #[error(
+        "{marker:?} says that acknowledged records may be missing, because a journal or a segment was damaged. \
+         The partition is offline. To go on with the records that are there, stop the broker and delete that \
+         file"
+    )]
+    JournalDamaged { marker: PathBuf },
+    #[error(
+        "{marker:?} names a journal that may hold acknowledged records, but is missing or could not be replayed. \
+         The partition is offline. Stop the broker, and repair the disk or bring back the journal's log folder; \
+         or delete that file, to go on with the records that are there"
+    )]
+    JournalNotReplayed { marker: PathBuf },
     #[error("{dir:?} belongs to the topic with id {found}, not {expected}. Move the folder away")]
     OtherTopic { dir: PathBuf, found: TopicId, expected: TopicId },
     #[error("a batch from the leader was refused: {0}")]
@@ -54,7 +66,7 @@ impl LogError {
 
     /// Whether stored bytes are wrong or gone, which [`crate::Log::open_emptied`] gets past.
     pub fn is_damage(&self) -> bool {
-        matches!(self, Self::Damaged { .. })
+        matches!(self, Self::Damaged { .. } | Self::JournalDamaged { .. })
     }
 
     pub(crate) fn io(action: &'static str, path: &Path, error: io::Error) -> Self {

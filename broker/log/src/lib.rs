@@ -22,6 +22,7 @@ mod files;
 mod follow;
 mod index;
 mod indexing;
+pub mod journal;
 mod log;
 mod lookup;
 mod loss;

@@ -16,6 +16,7 @@ use crate::epochs::Epochs;
 use crate::error::LogError;
 use crate::files;
 use crate::index::Density;
+use crate::journal::Link;
 use crate::names::SegmentFile;
 use crate::producers::Producers;
 use crate::segment::Segment;
@@ -30,6 +31,7 @@ pub struct Log<D: Disk> {
     pub(crate) topic: TopicId,
     pub(crate) state: RefCell<State<D>>,
     pub(crate) locks: Locks,
+    pub(crate) journal: RefCell<Option<Link<D>>>,
 }
 
 /// Taken in this order, and a file permit last. They are fair, so a busy writer starves nobody.
@@ -84,6 +86,7 @@ pub(crate) struct State<D: Disk> {
 pub(crate) struct Progress {
     /// The folder's entry and its topic id.
     pub folder_is_durable: bool,
+    /// Durable up to here, in the segments or in a journal.
     pub flushed_offset: i64,
     /// When the oldest record past `flushed_offset` was committed, or earlier.
     pub unflushed_since_ms: Option<i64>,
@@ -155,7 +158,14 @@ impl<D: Disk> Log<D> {
             producers: Producers::default(),
             progress: Progress::default(),
         };
-        Self { store, dir, topic, state: RefCell::new(state), locks: Locks::default() }
+        Self {
+            store,
+            dir,
+            topic,
+            state: RefCell::new(state),
+            locks: Locks::default(),
+            journal: RefCell::new(None),
+        }
     }
 
     pub fn dir(&self) -> &Path {

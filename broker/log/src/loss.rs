@@ -9,6 +9,7 @@ use crate::config::LogConfig;
 use crate::disk::{DirEntry, Disk, Open};
 use crate::error::LogError;
 use crate::files;
+use crate::journal::is_journal_marker;
 use crate::log::Log;
 use crate::names::{self, SegmentFile};
 use crate::store::Store;
@@ -62,7 +63,7 @@ impl<D: Disk> Log<D> {
         self.leave_marker(names::LOST_DATA).await
     }
 
-    async fn leave_marker(&self, name: &str) -> Result<(), LogError> {
+    pub(crate) async fn leave_marker(&self, name: &str) -> Result<(), LogError> {
         let _permit = self.store.file_permit().await;
         files::open(self.disk(), &self.dir.join(name), Open::Empty).await?;
         files::sync_dir(self.disk(), &self.dir).await
@@ -81,6 +82,10 @@ impl<D: Disk> Log<D> {
             let aside = match SegmentFile::parse(name) {
                 Some((base_offset, SegmentFile::Batches)) => names::set_aside(base_offset, 0, now_ms),
                 Some((_, SegmentFile::Index | SegmentFile::Aborted)) => {
+                    files::remove(disk, &dir.join(name)).await?;
+                    continue;
+                }
+                None if is_journal_marker(name) => {
                     files::remove(disk, &dir.join(name)).await?;
                     continue;
                 }

@@ -11,6 +11,8 @@ pub const NEXT_CHECKPOINT: &str = "checkpoint.next";
 pub const SETTING_ASIDE: &str = "setting-aside.marker";
 /// An empty file: the log may lack batches that it had synced.
 pub const LOST_DATA: &str = "lost-data.marker";
+/// An empty file: the log may lack batches that only a journal had, because that could not be replayed.
+pub const DAMAGED_JOURNAL: &str = "damaged-journal.marker";
 
 const OFFSET_DIGITS: usize = 20;
 const MAX_NAME_BYTES: usize = 255;

@@ -14,6 +14,7 @@ use crate::disk::{DirEntry, Disk, Open};
 use crate::epochs::Epochs;
 use crate::error::LogError;
 use crate::files;
+use crate::journal::check_replayed;
 use crate::log::{Log, SegmentRef};
 use crate::names::{self, SegmentFile};
 use crate::producers::Producers;
@@ -59,6 +60,7 @@ impl<D: Disk> Log<D> {
         let checkpoint = if has(names::CHECKPOINT) { self.read_checkpoint().await? } else { None };
         let is_labelled = has(names::TOPIC_ID) && self.check_label().await?;
         self.check_topic(checkpoint.as_ref().map(|checkpoint| TopicId(Id128(checkpoint.topic_id))))?;
+        check_replayed(&self.dir, &entries)?;
         self.state.borrow_mut().is_new = !is_labelled && checkpoint.is_none();
         self.state.borrow_mut().has_lost_data = has(names::LOST_DATA);
         let mut listing: Listing =

@@ -56,6 +56,7 @@ impl<D: Disk> Log<D> {
         let last_append_ms = self.active().summary().last_append_ms;
         self.commit(last_append_ms).await.map_err(|error| self.go_offline(error))?;
         let _writing = self.locks.writing.lock().await;
+        self.leave_journal().await?;
         self.sync().await?;
         let _checkpointing = self.locks.checkpointing.lock().await;
         let active = self.active();
@@ -82,6 +83,7 @@ impl<D: Disk> Log<D> {
         let _permit = self.store.file_permit().await;
         files::rename(self.disk(), &self.dir, &doomed).await?;
         files::sync_parent(self.disk(), &doomed).await?;
+        self.forget_tenancy();
         self.disk().remove_dir_all(&doomed).await.map_err(|error| LogError::io("remove", &doomed, error))
     }
 
@@ -96,12 +98,17 @@ impl<D: Disk> Log<D> {
         let _syncing = self.locks.syncing.lock().await;
         self.check_usable()?;
         self.sync_files(last, end).await.map_err(|error| self.escalate(error))?;
+        self.release_synced_laps();
+        self.note_flushed(end);
+        Ok(())
+    }
+
+    pub(crate) fn note_flushed(&self, end: Mark) {
         let state = &mut *self.state.borrow_mut();
         state.progress.flushed_offset = state.progress.flushed_offset.max(end.offset);
         if state.progress.flushed_offset >= state.end_offset() {
             state.progress.unflushed_since_ms = None;
         }
-        Ok(())
     }
 
     async fn sync_files(&self, last: &SegmentRef<D>, end: Mark) -> Result<(), LogError> {

@@ -75,6 +75,7 @@ impl<D: Disk> Log<D> {
             let _writing = self.locks.writing.lock().await;
             let _checkpointing = self.locks.checkpointing.lock().await;
             self.check_usable()?;
+            self.leave_journal().await?;
             work().await.map(|()| self.end_offset()).map_err(|error| self.escalate(error))
         })
         .await;

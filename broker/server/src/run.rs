@@ -190,6 +190,9 @@ fn close(node: Option<&Node>, threads: Vec<ShardThread<usize>>, has_served: bool
         block_on(door.mailbox.send(Box::new(|shard| shard.stop())));
     }
     let unclosed = threads.into_iter().map(ShardThread::join).sum();
+    if let Some(Err(cause)) = node.map(|node| node.folders.drop_unused_journal_feature()) {
+        warn!("an older release may refuse a data folder: {cause}");
+    }
     if let Some(node) = node.filter(|_| has_served && unclosed == 0)
         && let Err(cause) = node.folders.mark_clean(node.control.broker_epoch())
     {

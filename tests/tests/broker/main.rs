@@ -9,6 +9,7 @@ mod fetch;
 mod fetch_sessions;
 mod groups;
 mod idempotence;
+mod journal;
 mod limits;
 mod offsets;
 mod process;

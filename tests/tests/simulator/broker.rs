@@ -3,7 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use millrace_log::sim::{Faults, SimDisk};
+use millrace_log::journal::{Journal, replay};
+use millrace_log::sim::{Faults, JOURNAL_LIMITS, SimDisk};
 use millrace_log::{Log, LogConfig, LogError, Store, StoreLimits, read_topic_id};
 use millrace_server::replica_log::{ReplicaLog, Time};
 use millrace_state::controller::{Command, Registration, Standing, Wants};
@@ -55,6 +56,8 @@ pub struct Broker {
     pub noticed: Cell<(i64, i64, u64, bool)>,
     replica: RefCell<Option<Replica>>,
     store: Rc<Store<SimDisk>>,
+    /// If the topic flushes.
+    journal: Option<Rc<Journal<SimDisk>>>,
 }
 
 impl World {
@@ -64,6 +67,7 @@ impl World {
         disk.kill();
         disk.set_faults(self.disk_faults());
         let limits = StoreLimits { open_files: 8, tail_cache_bytes: self.plan.tail_cache_bytes };
+        let journal = || Journal::new(disk.clone(), "/".as_ref(), self.between(0, u64::MAX), JOURNAL_LIMITS);
         let broker = Rc::new(Broker {
             world: self.clone(),
             id: machine.id,
@@ -75,6 +79,7 @@ impl World {
             changed: Signal::default(),
             noticed: Cell::default(),
             replica: RefCell::default(),
+            journal: self.plan.flushes.then(journal),
             store: Store::new(disk, limits),
         });
         broker.process.disk_step_ms.set(self.between(0, 3));
@@ -120,6 +125,12 @@ impl Broker {
     async fn live(self: Rc<Self>) {
         let registered_at = self.register().await;
         self.spawn(Self::beat);
+        if let Some(journal) = self.journal.clone() {
+            if replay(self.store.disk(), &["/".into()], JOURNAL_LIMITS).await.is_err() {
+                return self.exit().await;
+            }
+            self.spawn(|this| this.tend(journal));
+        }
         let mut image = self.next_image(registered_at).await;
         self.machine().clean_epoch.set(None);
         self.apply(image.clone()).await;
@@ -220,6 +231,7 @@ impl Broker {
             }
             opened => opened?,
         };
+        self.journal.iter().for_each(|journal| log.use_journal(journal.clone()));
         if log.has_lost_data() {
             self.report_loss(at_start).await;
         }
@@ -287,6 +299,17 @@ impl Broker {
         }
     }
 
+    /// A failing disk may refuse any of it.
+    async fn tend(self: Rc<Self>, journal: Rc<Journal<SimDisk>>) {
+        loop {
+            self.world.executor.sleep(RETRY_MS).await;
+            let _ = journal.add_file().await;
+            if let Some(replica) = self.replica().filter(|replica| replica.log().holds_up_journal()) {
+                let _ = replica.log().release_journal().await;
+            }
+        }
+    }
+
     async fn sync(&self) -> Option<()> {
         self.replica()?.log().sync().await.ok()
     }
@@ -302,6 +325,9 @@ impl Broker {
             Some(replica) => replica.log().close().await.is_ok(),
             None => true,
         };
+        if let Some(journal) = &self.journal {
+            let _ = journal.close().await;
+        }
         self.machine().clean_epoch.set(is_closed.then_some(self.epoch.get()));
         self.exit().await;
     }

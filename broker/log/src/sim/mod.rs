@@ -10,6 +10,17 @@ use std::task::{Context, Poll, Wake, Waker};
 
 pub use disk::{Faults, Operation, SimDisk, SimFile};
 
+use crate::journal::JournalLimits;
+
+/// So small that a test goes through each file many times.
+pub const JOURNAL_LIMITS: JournalLimits = JournalLimits {
+    block_bytes: 128,
+    file_bytes: 3072,
+    max_files: 4,
+    max_group_bytes: 896,
+    max_entry_bytes: 700,
+};
+
 struct Woken(AtomicBool);
 
 impl Wake for Woken {

@@ -2,6 +2,7 @@
 
 mod cleanup;
 mod fixture;
+mod journal;
 mod model;
 mod overlap;
 mod recovery;

@@ -1,8 +1,11 @@
 //! Random operations, failures and crashes, checked after each step against a list of batches.
 
+use std::rc::Rc;
+
 use bytes::BytesMut;
 use fastrand::Rng;
-use millrace_log::sim::{Faults, SimDisk, run};
+use millrace_log::journal::{Journal, replay};
+use millrace_log::sim::{Faults, JOURNAL_LIMITS, SimDisk, run};
 use millrace_log::{LogConfig, LogError, Slice};
 use millrace_wire::batch::{BatchHeader, Compression};
 
@@ -70,6 +73,7 @@ struct Run {
     disk: SimDisk,
     config: LogConfig,
     log: SimLog,
+    journal: Rc<Journal<SimDisk>>,
     model: Model,
     epoch: i32,
     now_ms: i64,
@@ -81,15 +85,17 @@ impl Run {
         let config = LogConfig {
             segment_bytes: rng.u64(250..1200),
             retention_bytes: rng.i64(0..2500),
-            flush_messages: [1, 7, u64::MAX][rng.usize(..3)],
+            flush_messages: [1, 1, 7, u64::MAX][rng.usize(..4)],
             compact,
             delete_retention_ms: 30,
             ..small()
         };
         let disk = SimDisk::new(seed);
         disk.set_now_ms(NOW_MS);
+        let log = open(&disk, &config);
         Self {
-            log: open(&disk, &config),
+            journal: attach_journal(&disk, &log, &mut rng),
+            log,
             rng,
             disk,
             config,
@@ -196,6 +202,7 @@ impl Run {
         self.now_ms += 10;
         let (before, high_watermark) = (self.model.clone(), self.log.high_watermark());
         let mut after = before.clone();
+        run(self.journal.add_file()).unwrap();
         self.disk.set_faults(faults);
         self.disk.halt_after(crash.map_or(u64::MAX, |(_, operations)| operations));
         let outcome = self.perform(step, &mut after);
@@ -256,11 +263,14 @@ impl Run {
         }
         if self.rng.bool() {
             self.disk.halt_after(self.rng.u64(..25));
-            let outcome = try_open(&self.disk, &self.config).map(drop);
+            let outcome =
+                replay_journals(&self.disk).and_then(|()| try_open(&self.disk, &self.config).map(drop));
             assert!(outcome.is_ok() || self.disk.has_halted(), "{outcome:?}");
             if power_lost && self.rng.bool() { self.disk.lose_power() } else { self.disk.kill() }
         }
+        replay_journals(&self.disk).unwrap();
         self.log = open(&self.disk, &self.config);
+        self.journal = attach_journal(&self.disk, &self.log, &mut self.rng);
         assert!(!self.log.has_lost_data());
     }
 
@@ -302,6 +312,16 @@ impl Run {
         assert!(allowed.take(read.len()).eq(&read));
         assert!(read.len() == 1 || bytes.len() <= max_bytes as usize);
     }
+}
+
+fn attach_journal(disk: &SimDisk, log: &SimLog, rng: &mut Rng) -> Rc<Journal<SimDisk>> {
+    let journal = Journal::new(disk.clone(), "/".as_ref(), rng.u64(..), JOURNAL_LIMITS);
+    log.use_journal(journal.clone());
+    journal
+}
+
+fn replay_journals(disk: &SimDisk) -> Result<(), LogError> {
+    run(replay(disk, &["/".into()], JOURNAL_LIMITS))
 }
 
 /// A record may go for a later, replicated one of its key. A tombstone may go once it hides nothing.

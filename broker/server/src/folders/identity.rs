@@ -12,7 +12,9 @@ use super::{FolderError, replace_file};
 pub(super) const IDENTITY_FILE: &str = "millrace.id";
 /// What a release must understand to use a folder. A release that stores something which older ones
 /// would misread adds a name here first.
-const FEATURES: &[&str] = &["base-1"];
+const FEATURES: &[&str] = &["base-1", JOURNAL];
+/// Listed only while the folder may have a journal.
+const JOURNAL: &str = "journal-1";
 
 #[derive(Archive, Serialize, Deserialize)]
 pub(super) struct IdentityV1 {
@@ -31,6 +33,7 @@ pub(super) struct Identity {
     pub cluster_id: Id128,
     pub node_id: i32,
     pub directory_id: Id128,
+    pub needs_journal: bool,
 }
 
 impl Identity {
@@ -51,7 +54,8 @@ impl Identity {
             return Err(too_new(format!("the feature {feature:?}")));
         }
         let (cluster_id, directory_id) = (Id128(stored.cluster_id), Id128(stored.directory_id));
-        Ok(Some(Self { cluster_id, node_id: stored.node_id, directory_id }))
+        let needs_journal = stored.features.iter().any(|feature| feature == JOURNAL);
+        Ok(Some(Self { cluster_id, node_id: stored.node_id, directory_id, needs_journal }))
     }
 
     /// Returns the directory id.
@@ -60,7 +64,11 @@ impl Identity {
             cluster_id: self.cluster_id.0,
             node_id: self.node_id,
             directory_id: self.directory_id.0,
-            features: FEATURES.iter().map(|&feature| feature.to_owned()).collect(),
+            features: FEATURES
+                .iter()
+                .filter(|&&it| it != JOURNAL || self.needs_journal)
+                .map(|&it| it.to_owned())
+                .collect(),
         };
         let mut bytes = Vec::new();
         stored.seal(&mut bytes);

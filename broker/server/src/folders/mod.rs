@@ -5,6 +5,7 @@
 mod clean_stop;
 mod error;
 mod identity;
+mod journal_feature;
 #[cfg(test)]
 mod tests;
 
@@ -110,7 +111,8 @@ impl Claim {
         for (path, identity) in self.paths.into_iter().zip(self.stored) {
             let id = match identity {
                 Some(identity) if identity.cluster_id == cluster_id => identity.directory_id,
-                _ => Identity { cluster_id, node_id, directory_id: Id128::random() }.write(&path)?,
+                _ => Identity { cluster_id, node_id, directory_id: Id128::random(), needs_journal: false }
+                    .write(&path)?,
             };
             log_dirs.push(LogDir { path, id });
         }

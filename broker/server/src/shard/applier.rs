@@ -9,7 +9,7 @@ use millrace_state::metadata::{Image, TopicImage};
 use millrace_wire::{TopicId, TopicPartition};
 
 use super::view::{Home, PlacedTopic, View};
-use super::{Shard, ShardId, survey};
+use super::{Shard, ShardId, journals, survey};
 use crate::node::ImageInbox;
 
 pub struct Applier {
@@ -24,6 +24,7 @@ pub struct Applier {
 impl Applier {
     /// Applies the first image to what is on disk.
     pub async fn recover(shard: Rc<Shard>, inbox: Arc<ImageInbox>) -> Result<Self, String> {
+        journals::replay(&shard.node).await?;
         let image = inbox.take().await;
         let survey::Survey { found, missing } = survey::find_partitions(&shard.node, &image).await?;
         // Before their folders are made, or a crash would leave them looking whole.

@@ -4,6 +4,7 @@
 //! never wait for room. No `RefCell` borrow lives across an `.await`.
 
 mod applier;
+mod journals;
 mod opening;
 mod partitions;
 mod survey;
@@ -54,6 +55,7 @@ pub struct Shard {
     /// `None` for a partition that could not be opened.
     partitions: RefCell<HashMap<TopicPartition, Option<Rc<Partition>>>>,
     store: Rc<Store<RingDisk>>,
+    journals: journals::Journals,
     /// The position of the last image that every shard has applied.
     applied_everywhere: Cell<u64>,
     is_stopping: Cell<bool>,
@@ -63,13 +65,15 @@ pub struct Shard {
 impl Shard {
     /// Serves until `stop`, and returns the number of partitions that did not close cleanly.
     pub async fn run(id: ShardId, node: Arc<Node>) -> usize {
-        let limits =
-            StoreLimits { open_files: node.descriptors.files_per_shard, tail_cache_bytes: TAIL_CACHE_BYTES };
+        // Each journal keeps a file open.
+        let open_files = node.descriptors.files_per_shard.saturating_sub(node.folders.log_dirs.len());
+        let limits = StoreLimits { open_files, tail_cache_bytes: TAIL_CACHE_BYTES };
         let shard = Rc::new(Self {
             id,
             memory: RequestMemory::new(&node),
             replication: Replication::new(&node),
             verifications: Verifications::default(),
+            journals: journals::Journals::new(&node),
             changing_partitions: Default::default(),
             node,
             complaints: Complaints::default(),
@@ -84,10 +88,13 @@ impl Shard {
         });
         runtime::spawn(shard.clone().pump());
         upkeep::start(&shard);
+        journals::start(&shard);
         replication::start(&shard);
         runtime::spawn(shard.clone().patrol());
         shard.stopping().await;
-        shard.close_partitions().await
+        let unclosed = shard.close_partitions().await;
+        shard.journals.close().await;
+        unclosed
     }
 
     async fn pump(self: Rc<Self>) {

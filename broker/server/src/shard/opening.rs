@@ -38,6 +38,7 @@ impl Shard {
         let position = self.report_lost(lost.map(|(_, (id, ..))| *id).collect()).await;
         for (log, (id, topic, _)) in opened {
             let partition = log.map(|log| {
+                log.use_journal(self.journals.of(&self.node, log.dir()));
                 let first_position = if log.has_lost_data() { position } else { 0 };
                 Partition::new(id, topic, log, self.replication.clone(), first_position)
             });
@@ -130,5 +131,9 @@ impl Shard {
 fn warn_of_rebuild(cause: &LogError) {
     if let LogError::Damaged { path, problem } = cause {
         warn!("{path:?} is damaged: {problem}. The partition will be copied from another replica");
+    } else if let LogError::JournalDamaged { marker } = cause {
+        warn!(
+            "{marker:?} says that records may be missing. The partition will be copied from another replica"
+        );
     }
 }

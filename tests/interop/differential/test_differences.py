@@ -6,6 +6,7 @@ from harness import errors
 from harness.batches import batch, read_batches, record
 from harness.peer import BROKER_RESOURCE
 from harness.sender import Sender
+from harness.transactions import Transactor
 
 pytestmark = pytest.mark.millrace_only
 
@@ -91,3 +92,15 @@ def test_a_broker_setting_that_is_no_default_of_topics_is_read_only(peer):
         return side.describe_configs("1", ["log.cleaner.backoff.ms"], BROKER_RESOURCE).configs[0].read_only
 
     assert peer.each(is_read_only) == (False, True)
+
+
+def test_a_fenced_producer_cannot_abort_its_successors_transaction(peer):
+    def outcome(side):
+        topic, producer = side.create_topic(), Transactor(side)
+        producer.init()
+        producer.send(topic)
+        producer.epoch = 0
+        return producer.init(resume=True), producer.describe().transaction_state
+
+    fenced = errors.PRODUCER_FENCED
+    assert peer.each(outcome) == ((fenced, "CompleteAbort"), (fenced, "Ongoing"))

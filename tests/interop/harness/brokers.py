@@ -19,6 +19,7 @@ QUICK = {
     "log.cleaner.backoff.ms": 200,
     "log.retention.check.interval.ms": 500,
     "offsets.topic.num.partitions": 3,
+    "transaction.state.log.num.partitions": 3,
 }
 
 
@@ -76,6 +77,7 @@ class Kafka(Broker):
             "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
             "log.initial.task.delay.ms": 0,
             "broker.session.timeout.ms": session_ms,
+            "transaction.abort.timed.out.transaction.cleanup.interval.ms": 200,
             "broker.heartbeat.interval.ms": 500,
             # Assign at the heartbeat that changes the group, so that epochs repeat from run to run.
             "group.consumer.assignor.offload.enable": "false",

@@ -5,7 +5,7 @@ import functools
 import json
 
 from harness import errors
-from harness.batches import LOG_APPEND_TIME, read_batches
+from harness.batches import CONTROL, LOG_APPEND_TIME, read_batches
 from harness.peer import NO_ID
 
 # Ids, addresses and times. Whether they are set at all is still compared.
@@ -14,12 +14,14 @@ PARTICULAR = {
     "leader",
     "log_append_time_ms",
     "log_dir",
+    "last_timestamp",
     "member_id",
     "port",
     "producer_id",
     "session_id",
     "topic_id",
     "total_bytes",
+    "transaction_start_time_ms",
     "usable_bytes",
 }
 UNSET = [None, "", -1, NO_ID]
@@ -96,7 +98,7 @@ def _without_known_differences(fields):
 def _masked_batch(batch):
     # The CRC was checked when reading. Compressors differ, and so do their lengths.
     hidden = {"crc", "length", "records"}
-    if batch.attributes & LOG_APPEND_TIME:
+    if batch.attributes & (LOG_APPEND_TIME | CONTROL):
         hidden |= {"max_timestamp", "timestamp"}
     records = [repr({k: v for k, v in each.items() if k not in hidden}) for each in batch.records]
     return _masked({k: v for k, v in batch.items() if k not in hidden}) | {"records": records}

@@ -1,7 +1,10 @@
 package main
 
 import (
+	"bufio"
 	"context"
+	"os"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -39,6 +42,24 @@ func franzProduce(work job) {
 	}
 }
 
+func franzTransact(work job) {
+	id := kgo.TransactionalID(work.settings["transactional.id"])
+	client, err := kgo.NewClient(kgo.SeedBrokers(work.address), kgo.DefaultProduceTopic(work.topic), id)
+	check(err)
+	defer client.Close()
+
+	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+		words := strings.Fields(lines.Text())
+		var records []*kgo.Record
+		for _, value := range words[1:] {
+			records = append(records, kgo.KeyStringRecord(value, value))
+		}
+		check(client.BeginTransaction())
+		check(client.ProduceSync(context.Background(), records...).FirstErr())
+		check(client.EndTransaction(context.Background(), words[0] == "commit"))
+	}
+}
+
 func franzConsume(work job) {
 	commit := func(client *kgo.Client) { check(client.CommitUncommittedOffsets(context.Background())) }
 	options := []kgo.Opt{
@@ -53,6 +74,9 @@ func franzConsume(work job) {
 			commit(client)
 			emitPartitions("revoked", topics[work.topic])
 		}),
+	}
+	if work.settings["isolation.level"] == "read_committed" {
+		options = append(options, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	}
 	if interval, ok := work.settings["heartbeat.interval.ms"]; ok {
 		duration, err := time.ParseDuration(interval + "ms")

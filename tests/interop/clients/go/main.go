@@ -41,6 +41,7 @@ func main() {
 		"franz-go consume":   franzConsume,
 		"sarama produce":     saramaProduce,
 		"sarama consume":     saramaConsume,
+		"franz-go transact":  franzTransact,
 		"franz-go transform": franzTransform,
 	}[os.Args[1]+" "+os.Args[2]](work)
 }

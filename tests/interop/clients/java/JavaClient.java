@@ -23,6 +23,7 @@ import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
+import org.apache.kafka.common.serialization.StringSerializer;
 
 /** Apache Kafka's Java client behind the interface of ../README.md. */
 public final class JavaClient {
@@ -44,6 +45,8 @@ public final class JavaClient {
         }
         if (args[0].equals("produce")) {
             produce(args[2], settings);
+        } else if (args[0].equals("transact")) {
+            transact(args[2], settings);
         } else {
             consume(args[2], settings);
         }
@@ -61,6 +64,23 @@ public final class JavaClient {
                 producer.send(record, (place, error) -> print(error == null
                         ? event("acked").put("index", index).put("partition", place.partition()).put("offset", place.offset())
                         : event("failed").put("index", index).put("error", error.toString())));
+            }
+        }
+    }
+
+    private static void transact(String topic, Map<String, Object> settings) throws IOException {
+        try (var producer = new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer())) {
+            producer.initTransactions();
+            for (String line; (line = INPUT.readLine()) != null; ) {
+                List<String> words = List.of(line.split(" "));
+                producer.beginTransaction();
+                words.stream().skip(1).forEach(value -> producer.send(new ProducerRecord<>(topic, value, value)));
+                producer.flush();
+                if (words.get(0).equals("commit")) {
+                    producer.commitTransaction();
+                } else {
+                    producer.abortTransaction();
+                }
             }
         }
     }

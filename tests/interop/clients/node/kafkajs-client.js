@@ -69,4 +69,21 @@ async function consume() {
   await consumer.disconnect();
 }
 
-({ produce, consume })[mode]();
+async function transact() {
+  const producer = kafka.producer({
+    createPartitioner: Partitioners.DefaultPartitioner,
+    transactionalId: settings["transactional.id"],
+    idempotent: true,
+    maxInFlightRequests: 1,
+  });
+  await producer.connect();
+  for (const line of (await text(process.stdin)).split("\n").filter(Boolean)) {
+    const [end, ...values] = line.split(" ");
+    const transaction = await producer.transaction();
+    await transaction.send({ topic, messages: values.map((value) => ({ key: value, value })) });
+    await transaction[end]();
+  }
+  await producer.disconnect();
+}
+
+({ produce, consume, transact })[mode]();

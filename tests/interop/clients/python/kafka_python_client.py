@@ -45,4 +45,19 @@ def consume(topic, settings, running):
     consumer.close()
 
 
-run(produce, consume)
+def transact(topic, settings, transactions):
+    producer = KafkaProducer(**keywords(settings))
+    producer.init_transactions()
+    for commits, values in transactions:
+        producer.begin_transaction()
+        for value in values:
+            producer.send(topic, value=value, key=value)
+        producer.flush()
+        if commits:
+            producer.commit_transaction()
+        else:
+            producer.abort_transaction()
+    producer.close()
+
+
+run(produce, consume, transact)

@@ -38,4 +38,18 @@ def consume(topic, settings, running):
     consumer.close()
 
 
-run(produce, consume)
+def transact(topic, settings, transactions):
+    producer = Producer(settings)
+    producer.init_transactions()
+    for commits, values in transactions:
+        producer.begin_transaction()
+        for value in values:
+            producer.produce(topic, value=value, key=value)
+        producer.flush()
+        if commits:
+            producer.commit_transaction()
+        else:
+            producer.abort_transaction()
+
+
+run(produce, consume, transact)

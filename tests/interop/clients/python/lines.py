@@ -5,11 +5,14 @@ import sys
 import threading
 
 
-def run(produce, consume):
+def run(produce, consume, transact):
     mode, address, topic, *settings = sys.argv[1:]
     settings = {"bootstrap.servers": address} | dict(pair.split("=", 1) for pair in settings)
     if mode == "produce":
         produce(topic, settings, map(parse_record, sys.stdin))
+    elif mode == "transact":
+        lines = map(bytes.split, sys.stdin.buffer)
+        transact(topic, settings, ((end == b"commit", values) for end, *values in lines))
     else:
         reader = threading.Thread(target=sys.stdin.read, daemon=True)
         reader.start()

@@ -22,6 +22,7 @@ def pytest_addoption(parser):
         default="millrace",
         help="the broker under test; kafka checks the tests themselves",
     )
+    parser.addoption("--full", action="store_true", help="run the slow tests too")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -29,6 +30,8 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("--broker") == "kafka":
         items[:] = [item for item in items if not item.get_closest_marker("millrace_only")]
     for item in items:
+        if item.get_closest_marker("full") and not config.getoption("--full"):
+            item.add_marker(pytest.mark.skip(reason="slow: runs with --full"))
         # One worker runs all of these, so that Kafka starts once.
         if "kafka" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("kafka"))

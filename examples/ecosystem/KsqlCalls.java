@@ -69,7 +69,8 @@ public final class KsqlCalls {
                 "unclean.leader.election.enable", "false");
         admin.createTopics(Set.of(new NewTopic(COMMANDS.topic(), 1, (short) 3).configs(configs))).all().get();
         Set<AclOperation> needed = Set.of(AclOperation.READ, AclOperation.WRITE);
-        check("a topic's authorized operations", describeCommands(admin).authorizedOperations().containsAll(needed), true);
+        Set<AclOperation> allowed = describeCommands(admin).authorizedOperations();
+        check("a topic's authorized operations", allowed.containsAll(needed), true);
     }
 
     /** A broker may hear of a new topic a moment after its creator. */

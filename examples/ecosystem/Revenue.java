@@ -5,16 +5,19 @@ import java.time.Duration;
 import java.util.Properties;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.Serdes;
+import org.apache.kafka.common.utils.Bytes;
 import org.apache.kafka.streams.KafkaStreams;
 import org.apache.kafka.streams.KeyValue;
 import org.apache.kafka.streams.StreamsBuilder;
 import org.apache.kafka.streams.StreamsConfig;
 import org.apache.kafka.streams.Topology;
+import org.apache.kafka.streams.kstream.Joined;
 import org.apache.kafka.streams.kstream.KStream;
 import org.apache.kafka.streams.kstream.KTable;
 import org.apache.kafka.streams.kstream.Materialized;
 import org.apache.kafka.streams.kstream.TimeWindows;
 import org.apache.kafka.streams.processor.StateRestoreListener;
+import org.apache.kafka.streams.state.WindowStore;
 
 /** A Kafka Streams application: the revenue of each region and minute. Argument: a properties file. */
 public final class Revenue {
@@ -27,14 +30,15 @@ public final class Revenue {
         KStream<String, String> sales = builder.<String, String>stream("orders")
                 .filter((key, order) -> field(order, 2).equals("paid"))
                 .selectKey((key, order) -> field(order, 1))
-                .join(regions, (order, region) -> order + "," + region);
+                .join(regions, (order, region) -> order + "," + region, Joined.as("by-customer"));
         sales.to("sales");
         sales.groupBy((customer, sale) -> field(sale, 4))
                 .windowedBy(TimeWindows.ofSizeAndGrace(Duration.ofMinutes(1), Duration.ofDays(1)))
                 .aggregate(
                         () -> 0L,
                         (region, sale, cents) -> cents + Long.parseLong(field(sale, 3)),
-                        Materialized.with(Serdes.String(), Serdes.Long()))
+                        Materialized.<String, Long, WindowStore<Bytes, byte[]>>as("totals")
+                                .withValueSerde(Serdes.Long()))
                 .toStream()
                 .map((slot, cents) -> KeyValue.pair(slot.key() + "@" + slot.window().start(), cents.toString()))
                 .to("revenue");

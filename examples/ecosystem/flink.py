@@ -36,7 +36,7 @@ class Site:
 
     def _write(self, page: str, size: int, second: int, partition: int) -> None:
         view = f"{page},{size},{FIRST_VIEW + timedelta(seconds=second)}"
-        self.producer.produce("views", view, partition=partition)
+        self.producer.produce("page_views", view, partition=partition)
 
     def answer(self) -> list[str]:
         return [f"{start},{page},{len(sizes)},{sum(sizes)}" for (start, page), sizes in self.sizes.items()]
@@ -65,7 +65,7 @@ def start_flink(example: Example, cluster: Cluster, name: str, checkpoint: Path 
 
 def main(example: Example) -> None:
     cluster = Millrace(example)
-    for topic in ("views", "traffic"):
+    for topic in ("page_views", "traffic"):
         cluster.create_topic(topic)
     site, committed = Site(cluster), Reader(cluster, "traffic")
     written = Reader(cluster, "traffic", "read_uncommitted")

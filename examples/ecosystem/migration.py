@@ -69,7 +69,7 @@ def start_mirror(example: Example, source: Cluster, target: Cluster) -> Program:
         "offset.lag.max": 0,
         "emit.heartbeats.enabled": "false",
         "replication.factor": target.replicas,
-        "checkpoints.topic.replication.factor": target.replicas,
+        **{f"{it}.topic.replication.factor": target.replicas for it in ("checkpoints", "heartbeats")},
         "offset-syncs.topic.replication.factor": source.replicas,
         **{f"{it}.storage.replication.factor": target.replicas for it in ("config", "offset", "status")},
         # The defaults of these would make the example wait, for up to ten minutes.
@@ -77,6 +77,7 @@ def start_mirror(example: Example, source: Cluster, target: Cluster) -> Program:
         **{f"{it}.interval.seconds": 1 for it in ("emit.checkpoints", "sync.group.offsets")},
         f"{target.name}.offset.flush.interval.ms": 1000,
         f"{target.name}.offset.storage.partitions": 3,
+        "plugin.discovery": "service_load",
         f"{target.name}.plugin.discovery": "service_load",
     }
     main_class = "org.apache.kafka.connect.mirror.MirrorMaker"

@@ -9,6 +9,8 @@
 
   <properties>
     <kafka.version>4.4.0</kafka.version>
+    <!-- The connectors use the workers' internals, so all of Connect is of one release. -->
+    <connect.version>4.3.1</connect.version>
     <flink.version>2.2.1</flink.version>
   </properties>
 
@@ -38,12 +40,12 @@
         <dependency>
           <groupId>org.apache.kafka</groupId>
           <artifactId>connect-runtime</artifactId>
-          <version>${kafka.version}</version>
+          <version>${connect.version}</version>
         </dependency>
         <dependency>
           <groupId>org.apache.kafka</groupId>
           <artifactId>connect-file</artifactId>
-          <version>4.3.1</version>
+          <version>${connect.version}</version>
         </dependency>
       </dependencies>
     </profile>
@@ -54,7 +56,7 @@
         <dependency>
           <groupId>org.apache.kafka</groupId>
           <artifactId>connect-mirror</artifactId>
-          <version>4.3.2</version>
+          <version>${connect.version}</version>
         </dependency>
       </dependencies>
     </profile>

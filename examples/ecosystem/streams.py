@@ -8,7 +8,7 @@ from collections import Counter
 from support import Cluster, Example, Failure, Millrace, Program, Reader, run, text, values
 
 APPLICATION = "revenue"
-REGIONS = {f"customer-{n}": ("north", "east", "south", "west")[n % 4] for n in range(30)}
+REGIONS = {f"customer-{n}": f"region-{n % 10}" for n in range(30)}
 MINUTE_MS = 60_000
 
 
@@ -59,7 +59,7 @@ def start_instance(example: Example, cluster: Cluster, name: str) -> Program:
 
 
 def restored(instance: Program) -> int:
-    return sum(int(line.split()[1]) for line in instance.lines("restored ") if "-changelog-" in line)
+    return sum(int(line.split()[1]) for line in instance.lines("restored ") if "-totals-changelog-" in line)
 
 
 def main(example: Example) -> None:
@@ -91,7 +91,7 @@ def main(example: Example) -> None:
     cluster.kill(group.coordinator.id)
     example.say(f"Killed a and deleted its state. Killed broker {group.coordinator.id}, the coordinator.")
     await_progress()
-    example.say(f"b has taken over, with {restored(b)} records from the changelogs.")
+    example.say(f"b has taken over, with {restored(b)} records from the totals' changelog.")
 
     cluster.restart(group.coordinator.id)
     await_progress()
@@ -102,8 +102,8 @@ def main(example: Example) -> None:
     shop.sell()
     await_progress()
     if not restored(c):
-        raise Failure("c restored nothing from the changelogs")
-    example.say(f"c has taken over, with {restored(c)} records from the changelogs.")
+        raise Failure("c restored nothing from the totals' changelog")
+    example.say(f"c has taken over, with {restored(c)} records from the totals' changelog.")
 
     shop.producer.flush()
     example.wait_for("the last sales", lambda: len(sales.poll()) >= len(shop.sales))

@@ -188,6 +188,8 @@ class Cluster:
             wanted = {TopicPartition(topic, index): latest for index in range(PARTITIONS)}
             answers = self.admin.list_offsets(wanted, request_timeout=10)
             if any(answer.exception() for answer in answers.values()):
+                # Or librdkafka goes on believing a broker that had not yet heard of a new topic.
+                self.admin.list_topics(timeout=DEADLINE_S)
                 return None
             return {place.partition: answer.result().offset for place, answer in answers.items()}
 

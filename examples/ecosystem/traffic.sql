@@ -1,11 +1,11 @@
-CREATE TABLE views (
+CREATE TABLE page_views (
   page STRING,
-  bytes INT,
+  size_bytes INT,
   viewed_at TIMESTAMP(3),
   WATERMARK FOR viewed_at AS viewed_at - INTERVAL '1' SECOND
 ) WITH (
   'connector' = 'kafka',
-  'topic' = 'views',
+  'topic' = 'page_views',
   'format' = 'csv',
   'scan.startup.mode' = 'earliest-offset',
   'properties.bootstrap.servers' = '$brokers',
@@ -16,7 +16,7 @@ CREATE TABLE traffic (
   window_start TIMESTAMP(3),
   page STRING,
   view_count BIGINT,
-  bytes INT
+  size_bytes INT
 ) WITH (
   'connector' = 'kafka',
   'topic' = 'traffic',
@@ -30,6 +30,6 @@ CREATE TABLE traffic (
 );
 
 INSERT INTO traffic
-SELECT window_start, page, COUNT(*), SUM(bytes)
-FROM TABLE(TUMBLE(TABLE views, DESCRIPTOR(viewed_at), INTERVAL '10' SECOND))
+SELECT window_start, page, COUNT(*), SUM(size_bytes)
+FROM TABLE(TUMBLE(TABLE page_views, DESCRIPTOR(viewed_at), INTERVAL '10' SECOND))
 GROUP BY window_start, window_end, page;

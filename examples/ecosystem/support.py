@@ -213,7 +213,6 @@ class Millrace(Cluster):
             # Fewer partitions than the default 50 start sooner, and still give each broker some.
             "offsets.topic.num.partitions": 6,
             "transaction.state.log.num.partitions": 6,
-            "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
         }
         command = [Path(os.environ["MILLRACE_BIN_DIR"], "millrace"), "cluster", "--json", "--dir", "cluster"]
         command += ["--port", str(ports[0]), "--controller-port", str(controller)]

@@ -1,5 +1,6 @@
 """librdkafka in the mode `transform` of ../README.md."""
 
+import faulthandler
 import json
 import sys
 
@@ -7,6 +8,9 @@ from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
 GROUP_KEYS = ("group.", "session.", "heartbeat.", "max.poll.")
 MOST_INPUTS = 500
+# send_offsets_to_transaction hangs, whatever its timeout, if the group's cached coordinator has left the
+# metadata: https://github.com/confluentinc/librdkafka/issues/5511
+OFFSETS_PATIENCE_S = 6
 
 
 def report(step, **fields):
@@ -83,7 +87,11 @@ class Transformer:
             raise KafkaException(failure)
         commits = report("produced") == "commit"
         ends = [TopicPartition(self.topic, index, last + 1) for index, last in dict(self.inputs).items()]
-        retried(self.producer.send_offsets_to_transaction, ends, self.generation, 5)
+        faulthandler.dump_traceback_later(OFFSETS_PATIENCE_S, exit=True)
+        try:
+            retried(self.producer.send_offsets_to_transaction, ends, self.generation, 5)
+        finally:
+            faulthandler.cancel_dump_traceback_later()
         report("offsets")
         return commits
 

@@ -40,7 +40,10 @@ impl Contest<'_> {
             fixed => vec![fixed.unwrap_or(Variant::Default)],
         };
         let peak = self.find_peak(workload, &variants)?;
-        let workload = &workload.offered(peak.map(|(rate, _)| rate));
+        let mut workload = workload.offered(peak.map(|(rate, _)| rate));
+        // A short run of Kafka's tools is mostly the start of their JVM.
+        workload.load.uses_kafka_tools = false;
+        let workload = &workload;
         let measure = workload.reported[0];
         let mut figures = Vec::new();
         for &variant in variants.iter().filter(|_| variants.len() > 1) {
@@ -110,10 +113,10 @@ impl Contest<'_> {
                 let outcome = self.turn(workload, system, terms.variant, Purpose::Result)?;
                 outcomes.entry(system).or_default().push(outcome);
             }
-            let model = outcomes.values().next().and_then(|runs| runs.last());
-            if let Some(model) = model.filter(|_| workload.has_bare_loop) {
+            if workload.has_bare_loop && !workload.systems.is_empty() {
+                let models = workload.systems.iter().filter_map(|system| Some(&outcomes[system].last()?.run));
                 let bystanders = self.pool.pause_all_but(None)?;
-                let outcome = bare_loop::run(self.rig, workload, &model.run.loadgen, &bystanders)?;
+                let outcome = bare_loop::run(self.rig, workload, &models.collect::<Vec<_>>(), &bystanders)?;
                 announce(workload, System::Bare.name(), &outcome);
                 outcomes.entry(System::Bare).or_default().push(outcome);
             }
@@ -128,7 +131,9 @@ impl Contest<'_> {
                     let path = histogram_path(&workload.name, system, runs.len());
                     files.push((run.histograms.insert(path).clone(), log));
                 }
-                let note = note.map(|note| format!("{} {note}", system.name()));
+                let note = note.map(|note| {
+                    format!("{}{} {note}", if system == System::Bare { "The " } else { "" }, system.name())
+                });
                 result.notes.extend(note.filter(|note| !result.notes.contains(note)));
                 runs.push(run);
             }

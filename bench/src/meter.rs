@@ -31,15 +31,20 @@ pub struct Usage {
 }
 
 impl<'a> Meter<'a> {
-    /// With `waits_for_disk`, the machine's time has the writeback of this load, and of no other.
+    /// `written_bytes` is about what the load will store. With `waits_for_disk`, the machine's time has the
+    /// writeback of this load, and of no other.
     pub fn start(
         rig: &'a Rig,
         pids: &[u32],
         bystanders: &[u32],
+        written_bytes: u64,
         waits_for_disk: bool,
     ) -> anyhow::Result<Self> {
-        if waits_for_disk && !pids.is_empty() {
-            rig.write_back()?;
+        if !pids.is_empty() {
+            if waits_for_disk {
+                rig.write_back()?;
+            }
+            rig.touch_memory(written_bytes)?;
         }
         pids.iter().copied().try_for_each(procfs::reset_peak_memory)?;
         let clocks = |pids: &[u32]| pids.iter().copied().map(CpuClock::start).collect::<Result<_, _>>();

@@ -20,7 +20,7 @@ const WARM_UP: [(u64, &str); 3] = [
     ),
     (200_000, "--record-size 1000 --producers 2 --end-to-end"),
 ];
-const LONGEST_COMPILING: Duration = Duration::from_secs(10);
+const LONGEST_COMPILING: Duration = Duration::from_secs(4);
 
 pub struct Pool<'a> {
     rig: &'a Rig,
@@ -68,8 +68,8 @@ impl<'a> Pool<'a> {
             None => Cluster::start(self.rig, spec)?,
         };
         if cluster.spec.system == System::Kafka && cluster.spec.owner.is_none() {
+            eprintln!("{}: up after {:.0?}; warming it up", cluster.name(), started.elapsed());
             self.warm_up(&mut cluster, workload).with_context(|| format!("warming up {}", cluster.name()))?;
-            eprintln!("{}: up and warm after {:.0?}", cluster.name(), started.elapsed());
         }
         Ok(cluster)
     }
@@ -77,6 +77,8 @@ impl<'a> Pool<'a> {
     fn warm_up(&self, cluster: &mut Cluster, workload: &Workload) -> anyhow::Result<()> {
         let topic = cluster.create_topic(self.rig, &workload.plain(20))?;
         for (records, flags) in WARM_UP {
+            // Each record then passes through three brokers.
+            let records = if workload.brokers > 1 { records / 2 } else { records };
             let flags = flags.split(' ').map(str::to_owned).collect();
             let load = Load { records: scaled(records, self.warmup_percent), flags, ..Load::default() };
             Driver::produce(self.rig, cluster, &topic, &load)?.finish()?;

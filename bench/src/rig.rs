@@ -1,5 +1,6 @@
 //! What all workloads share: the binaries, the data folder, and who gets which CPUs.
 
+use std::io::Write;
 use std::path::{self, Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use tempfile::TempDir;
 
 /// With fewer, a broker and loadgen share them all.
 const CPUS_TO_DIVIDE: usize = 4;
+const MOST_TOUCHED_BYTES: u64 = 1 << 30;
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -91,6 +93,13 @@ impl Rig {
             self.pause(POLL_INTERVAL.min(started.elapsed()))?;
         }
         Ok(())
+    }
+
+    /// Fills and frees this much page cache. A virtual machine may hand free memory back to its host, and a
+    /// broker would pay up to three times as much for a write that gets such pages.
+    pub fn touch_memory(&self, bytes: u64) -> anyhow::Result<()> {
+        let (mut file, block) = (tempfile::tempfile_in(&self.data)?, vec![0; 1 << 20]);
+        (0..bytes.min(MOST_TOUCHED_BYTES) >> 20).try_for_each(|_| Ok(file.write_all(&block)?))
     }
 
     /// Waits until all that was written to the data's file system is on disk.

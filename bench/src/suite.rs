@@ -83,7 +83,8 @@ fn admit(mut workload: Workload, existing: &[(System, usize)]) -> Entry {
         if !workload.systems.contains(&system) {
             continue;
         }
-        let only_loads = matches!(workload.kind, Kind::Produce { .. } | Kind::Consume { .. });
+        let only_loads =
+            matches!(workload.kind, Kind::Produce { expects_deletion: false, .. } | Kind::Consume { .. });
         let obstacle = if !only_loads || workload.is_fresh || !workload.settings_of(system.key()).is_empty() {
             Some("this workload needs brokers of its own")
         } else {

@@ -21,7 +21,7 @@ impl Turn<'_> {
                 topic
             }
         };
-        let meter = self.meter()?;
+        let meter = self.meter(0)?;
         let start = |_| Driver::consume(self.rig, self.cluster, &topic, load);
         let drivers: Vec<_> = (0..consumers).map(start).collect::<Result<_, _>>()?;
         let all: Vec<_> = drivers.into_iter().map(Driver::finish).collect::<Result<_, _>>()?;
@@ -42,6 +42,7 @@ impl Turn<'_> {
         let end_before = live.end()?;
         self.rig.write_back()?;
         self.cluster.settle(self.rig, super::LONGEST_SETTLING)?;
+        self.rig.touch_memory(load.bytes())?;
         let undisturbed = self.send(&live, load)?;
 
         self.rig.write_back()?;

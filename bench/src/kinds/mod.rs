@@ -66,14 +66,10 @@ impl<'a> Turn<'a> {
         alive.and(outcome).with_context(|| self.cluster.name())
     }
 
-    fn meter(&self) -> anyhow::Result<Meter<'a>> {
-        self.cluster.settle(self.rig, LONGEST_SETTLING)?;
-        Meter::start(
-            self.rig,
-            &self.cluster.pids(),
-            &self.cluster.bystanders,
-            self.purpose == Purpose::Result,
-        )
+    fn meter(&self, written_bytes: u64) -> anyhow::Result<Meter<'a>> {
+        let Self { rig, cluster, purpose, .. } = self;
+        cluster.settle(rig, LONGEST_SETTLING)?;
+        Meter::start(rig, &cluster.pids(), &cluster.bystanders, written_bytes, *purpose == Purpose::Result)
     }
 
     fn send(&self, topic: &Topic, load: &Load) -> anyhow::Result<Driven> {

@@ -13,7 +13,7 @@ use crate::workload::Load;
 /// Runs share a topic until its replicas hold this much, which bounds the disk that the suite needs.
 const TOPIC_BUDGET_BYTES: u64 = 3 << 29;
 const PRIMING: (u32, Duration) = (10, Duration::from_millis(500));
-const TRIAL: (u32, Duration) = (50, Duration::from_secs(2));
+const TRIAL: (u32, Duration) = (50, Duration::from_millis(1500));
 /// A run this long must see deletion while it lasts. A shorter one may wait for it.
 const DELETION_PATIENCE: Duration = Duration::from_secs(8);
 
@@ -25,7 +25,7 @@ impl Turn<'_> {
             _ => self.workload.load.clone(),
         };
         let end_before = topic.end()?;
-        let meter = self.meter()?;
+        let meter = self.meter(load.bytes() * u64::from(self.workload.brokers))?;
         let driven = self.send(&topic, &load)?;
         let has_deleted = expects_deletion && topic.start()? > end_before;
         let usage = meter.stop()?;
@@ -41,7 +41,7 @@ impl Turn<'_> {
         } else {
             topic.check_growth(end_before, load.records)?;
         }
-        if expects_deletion && !has_deleted {
+        if expects_deletion && !has_deleted && self.purpose == Purpose::Result {
             let patience = DELETION_PATIENCE.saturating_sub(Duration::from_secs_f64(driven.elapsed_s));
             ensure!(!patience.is_zero(), "retention deleted none of the run's records while it lasted");
             self.rig.wait_until("retention deletes", patience, || Ok(topic.start()? > end_before))?;

@@ -13,6 +13,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 
 use crate::measure::Measure;
+use crate::payload::RECORD_BYTES;
 use crate::results::{Point, System, Target};
 
 #[derive(Clone)]
@@ -173,6 +174,12 @@ impl Load {
     pub fn shortened(&self, percent: u32, longest: Duration) -> Self {
         let most = self.rate.map_or(u64::MAX, |rate| (rate * longest.as_secs_f64()).ceil() as u64);
         Self { records: scaled(self.records, percent).min(most), ..self.clone() }
+    }
+
+    /// Of its values, before any compression.
+    pub fn bytes(&self) -> u64 {
+        let size = self.flags.iter().skip_while(|flag| *flag != "--record-size").nth(1);
+        self.records.saturating_mul(size.and_then(|size| size.parse().ok()).unwrap_or(RECORD_BYTES as u64))
     }
 
     pub fn is_transactional(&self) -> bool {

@@ -6,7 +6,7 @@ use anyhow::Context;
 
 use crate::cluster::Spec;
 use crate::kinds::{Outcome, Purpose, Turn, bare_loop};
-use crate::measure::{Measure, RATE};
+use crate::measure::{COMPILING, Measure, RATE};
 use crate::pool::Pool;
 use crate::results::{Spread, System, SystemResult, Tuning, WorkloadResult};
 use crate::rig::Rig;
@@ -123,7 +123,7 @@ impl Contest<'_> {
         }
 
         let mut files = Vec::new();
-        let reports_latency = workload.reported.iter().any(|measure| measure.key.ends_with("_ms"));
+        let reports_latency = workload.reported.iter().any(|measure| measure.key.contains("_p99"));
         for (system, outcomes) in outcomes {
             let mut runs = Vec::new();
             for Outcome { mut run, histograms, note } in outcomes {
@@ -189,7 +189,7 @@ fn better(figures: &[(Variant, f64)], measure: Measure) -> Option<Variant> {
 
 fn announce(workload: &Workload, who: &str, outcome: &Outcome) {
     let mut measures = workload.reported.clone();
-    measures.extend(Some(RATE).filter(|rate| !measures.contains(rate)));
+    measures.extend([RATE, COMPILING].into_iter().filter(|extra| !workload.reported.contains(extra)));
     let describe = |measure: &Measure| {
         let value = outcome.run.values.get(measure.key)?;
         Some(format!("{value:.*} {}", if *value < 100.0 { 2 } else { 0 }, measure.label))

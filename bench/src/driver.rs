@@ -74,7 +74,7 @@ impl Driver {
 
     /// Reads the topic's first records.
     pub fn consume(rig: &Rig, cluster: &Cluster, topic: &Topic, load: &Load) -> anyhow::Result<Self> {
-        let (program, command) = if load.uses_kafka_tools {
+        let (program, mut command) = if load.uses_kafka_tools {
             let mut command = tool("consumer-perf-test");
             command.args(["--timeout", TOOL_TIMEOUT_MS]);
             (Program::KafkaConsumer, command)
@@ -83,6 +83,7 @@ impl Driver {
             command.args(["consume", "--assign"]);
             (Program::Loadgen, command)
         };
+        command.args(&load.consumer_flags);
         Self::spawn(rig, cluster, topic, load.records, program, command, tempfile::tempdir_in(&cluster.home)?)
     }
 

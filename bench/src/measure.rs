@@ -40,6 +40,7 @@ measures! {
     BYTES_PER_BROKER_CPU: more "mib_per_broker_cpu_s" "MiB per broker CPU-second",
     BYTES_PER_MACHINE_CPU: more "mib_per_machine_cpu_s" "MiB per machine CPU-second",
     PEAK_MEMORY: less "peak_resident_mib" "peak resident MiB",
+    COMPILING: less "compiler_cpu_percent" "% of broker CPU in the JVM's compilers",
     OFFERED_RATE: more "offered_records_per_s" "records/s offered",
     ACK_P50: less "ack_p50_ms" "ms to acknowledge, p50",
     ACK_P99: less "ack_p99_ms" "ms to acknowledge, p99",

@@ -23,6 +23,8 @@ pub struct Meter<'a> {
 pub struct Usage {
     /// Of all brokers together.
     pub broker_cpu_s: f64,
+    /// The part of it that a JVM's compilers took.
+    pub compiling_s: f64,
     /// All but the work of the load, this program and the clusters that wait for their turn.
     pub machine_cpu_s: f64,
     /// Of the broker that needs most.
@@ -70,6 +72,7 @@ impl<'a> Meter<'a> {
         let cpus = procfs::online_cpus()? as f64;
         let busy_s = || anyhow::Ok(procfs::machine_cpu_s()? - self.machine_cpu_s);
         let broker_cpu_s = spent_s(&self.brokers)?;
+        let compiling_s = self.brokers.iter().map(CpuClock::compiling_s).sum::<anyhow::Result<_>>()?;
         let elapsed_s = self.started.elapsed().as_secs_f64();
         let disk_s =
             procfs::disk_busy_s(self.rig.data.path()).zip(self.disk_busy_s).map(|(now, then)| now - then);
@@ -82,6 +85,7 @@ impl<'a> Meter<'a> {
         let mut peaks = self.brokers.iter().map(|broker| procfs::memory_mib(broker.pid, "VmHWM"));
         Ok(Some(Usage {
             broker_cpu_s,
+            compiling_s,
             // The machine's counters are coarse, and a short run could otherwise cost less than its brokers.
             machine_cpu_s: machine_s.max(broker_cpu_s),
             peak_mib: peaks.try_fold(0.0, |most: f64, peak| peak.map(|peak| most.max(peak)))?,

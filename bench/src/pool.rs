@@ -11,15 +11,14 @@ use crate::results::System;
 use crate::rig::Rig;
 use crate::workload::{Load, Workload, scaled};
 
-/// Records and flags that take Kafka through its paths for many batches, many requests and many bytes.
+/// Loads that take Kafka through its paths for many bytes, many batches and many requests. Each ends after
+/// its records, or after `WARM_UP_STEP` for each broker.
 const WARM_UP: [(u64, &str); 3] = [
-    (150_000, "--record-size 100 --producers 2 --end-to-end --command-property batch.size=0"),
-    (
-        40_000,
-        "--record-size 100 --producers 4 --end-to-end --command-property batch.size=0 max.request.size=400",
-    ),
-    (200_000, "--record-size 1000 --producers 2 --end-to-end"),
+    (600_000, "--record-size 1000 --producers 2"),
+    (600_000, "--record-size 100 --producers 2 --command-property batch.size=0"),
+    (600_000, "--record-size 100 --producers 4 --command-property batch.size=0 max.request.size=400"),
 ];
+const WARM_UP_STEP: Duration = Duration::from_secs(4);
 const LONGEST_COMPILING: Duration = Duration::from_secs(4);
 
 pub struct Pool<'a> {
@@ -76,12 +75,18 @@ impl<'a> Pool<'a> {
 
     fn warm_up(&self, cluster: &mut Cluster, workload: &Workload) -> anyhow::Result<()> {
         let topic = cluster.create_topic(self.rig, &workload.plain(20))?;
+        let step = WARM_UP_STEP * workload.brokers * self.warmup_percent / 100;
         for (records, flags) in WARM_UP {
-            // Each record then passes through three brokers.
-            let records = if workload.brokers > 1 { records / 2 } else { records };
-            let flags = flags.split(' ').map(str::to_owned).collect();
-            let load = Load { records: scaled(records, self.warmup_percent), flags, ..Load::default() };
-            Driver::produce(self.rig, cluster, &topic, &load)?.finish()?;
+            let flags = flags.split(' ').chain(["--end-to-end"]).map(str::to_owned).collect();
+            let records = scaled(records / u64::from(workload.brokers), self.warmup_percent);
+            let load = Load { records, flags, ..Load::default() };
+            let (mut driver, started) = (Driver::produce(self.rig, cluster, &topic, &load)?, Instant::now());
+            while started.elapsed() < step && !driver.has_ended()? {
+                self.rig.pause(step / 50)?;
+            }
+            if driver.has_ended()? {
+                driver.finish()?;
+            }
         }
         cluster.delete_topics(self.rig)?;
         cluster.settle(self.rig, LONGEST_COMPILING)

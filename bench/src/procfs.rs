@@ -32,12 +32,26 @@ impl CpuClock {
         Ok(Self::start(self.pid)?.since(self))
     }
 
+    /// The part of it that a JVM's compilers took.
+    pub fn compiling_s(&self) -> anyhow::Result<f64> {
+        let is_compiler = |id: &OsString| {
+            let name = read(&format!("{}/task/{}/comm", self.pid, id.display()));
+            name.is_ok_and(|name| name.contains(" CompilerThre"))
+        };
+        let mut now = Self::start(self.pid)?;
+        now.threads_ns.retain(|id, _| is_compiler(id));
+        Ok(now.fine_s_since(self))
+    }
+
+    fn fine_s_since(&self, before: &Self) -> f64 {
+        let spent_ns = |(id, ns): (_, &u64)| ns.saturating_sub(before.threads_ns.get(id).map_or(0, |ns| *ns));
+        self.threads_ns.iter().map(spent_ns).sum::<u64>() as f64 / 1e9
+    }
+
     /// The threads' own clocks count nanoseconds, but miss those that ended. The process's two counters miss
     /// none, but each is off by up to a tick.
     fn since(&self, before: &Self) -> f64 {
-        let spent_ns = |(id, ns): (_, &u64)| ns.saturating_sub(before.threads_ns.get(id).map_or(0, |ns| *ns));
-        let fine_s = self.threads_ns.iter().map(spent_ns).sum::<u64>() as f64 / 1e9;
-        let coarse_s = self.coarse_s - before.coarse_s;
+        let (fine_s, coarse_s) = (self.fine_s_since(before), self.coarse_s - before.coarse_s);
         if fine_s == 0.0 || coarse_s - fine_s > 2.0 * tick_s() { coarse_s } else { fine_s }
     }
 }

@@ -16,6 +16,7 @@ use crate::store::{self, Store};
 use crate::workload::{Kind, Variant, Workload};
 
 const QUICK_RUNS: u32 = 2;
+const MOST_WARMUP_PERCENT: u32 = 1000;
 
 /// A workload, and why it does not run on some of its systems.
 type Entry = (Workload, Vec<String>);
@@ -45,7 +46,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     }
 
     let mut store = Store::open(options, &rig, starts_kafka)?;
-    let pool = Pool::new(&rig, existing, options.scale.min(100));
+    let pool = Pool::new(&rig, existing, options.scale.min(MOST_WARMUP_PERCENT));
     let finished =
         run_all(Contest { rig: &rig, pool, peak: options.peak.map(f64::from) }, &entries, &mut store);
     print!("{}", report::table(&store.own, &options.systems()));

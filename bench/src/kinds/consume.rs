@@ -51,7 +51,7 @@ impl Turn<'_> {
         let mut producer = Driver::produce(self.rig, self.cluster, &live, load)?;
         let (mut bytes, mut elapsed_s) = (0, 0.0);
         loop {
-            let whole = Load { records, ..Load::default() };
+            let whole = Load { records, ..load.clone() };
             let read = Driver::consume(self.rig, self.cluster, &backlog, &whole)?.finish()?;
             (bytes, elapsed_s) = (bytes + read.bytes, elapsed_s + read.elapsed_s);
             if producer.has_ended()? {

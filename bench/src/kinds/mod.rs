@@ -101,6 +101,9 @@ impl Outcome {
             set_rates(PER_BROKER_CPU, BYTES_PER_BROKER_CPU, usage.broker_cpu_s);
             set_rates(PER_MACHINE_CPU, BYTES_PER_MACHINE_CPU, usage.machine_cpu_s);
             outcome.set(PEAK_MEMORY, usage.peak_mib);
+            if usage.compiling_s > 0.0 {
+                outcome.set(COMPILING, 100.0 * usage.compiling_s / usage.broker_cpu_s.max(usage.compiling_s));
+            }
         }
         outcome.run.values.extend(driven.latencies.iter().map(|(&key, &ms)| (key.to_owned(), ms)));
         let held_rate = offered.is_some_and(|rate| outcome.run.values[RATE.key] >= HELD_RATE_SHARE * rate);
@@ -138,7 +141,13 @@ mod tests {
     fn outcome(is_client_busy: bool, was_disk_saturated: bool, offered: Option<f64>) -> Outcome {
         let loadgen = json!({ "client": { "bottleneck": is_client_busy } });
         let driven = Driven { records: 1000, bytes: 8 << 20, elapsed_s: 2.0, loadgen, ..Driven::default() };
-        let usage = Usage { broker_cpu_s: 0.5, machine_cpu_s: 1.0, peak_mib: 7.0, was_disk_saturated };
+        let usage = Usage {
+            broker_cpu_s: 0.5,
+            compiling_s: 0.1,
+            machine_cpu_s: 1.0,
+            peak_mib: 7.0,
+            was_disk_saturated,
+        };
         Outcome::of(driven, Some(usage), offered)
     }
 
@@ -146,6 +155,7 @@ mod tests {
     fn rates_are_over_each_clock() {
         let values = outcome(false, false, None).run.values;
         let measures = [RATE, BYTE_RATE, PER_BROKER_CPU, BYTES_PER_BROKER_CPU, BYTES_PER_MACHINE_CPU];
+        assert_eq!(values[COMPILING.key], 20.0);
         assert_eq!(measures.map(|measure| values[measure.key]), [500.0, 4.0, 2000.0, 16.0, 8.0]);
     }
 

@@ -69,6 +69,7 @@ pub struct Load {
     pub rate: Option<f64>,
     /// Without `--partitions` and `--throughput`.
     pub flags: Vec<String>,
+    pub consumer_flags: Vec<String>,
     pub has_text_payload: bool,
     pub uses_kafka_tools: bool,
 }

@@ -129,8 +129,14 @@ fn load(kind: &Kind, keys: &mut Keys) -> anyhow::Result<Load> {
         Kind::IdleCluster { .. } => 1,
         _ => keys.required::<NonZeroU64>("records")?.get(),
     };
-    let mut flags: Vec<_> =
-        keys.required::<String>("loadgen")?.split_whitespace().map(str::to_owned).collect();
+    let words = |text: String| text.split_whitespace().map(str::to_owned).collect::<Vec<_>>();
+    let mut flags = words(keys.required("loadgen")?);
+    let consumer_flags = match kind {
+        Kind::Consume { .. } | Kind::Drain { .. } | Kind::Produce { reads_back: true, .. } => {
+            keys.optional("loadgen.consume")?.map(words).unwrap_or_default()
+        }
+        _ => Vec::new(),
+    };
     let mut own =
         Keys(["--partitions", "--throughput"].iter().filter_map(|it| take(&mut flags, it)).collect());
     let drivers = [("loadgen", false), ("kafka-tools", true)];
@@ -140,6 +146,7 @@ fn load(kind: &Kind, keys: &mut Keys) -> anyhow::Result<Load> {
         partitions: own.optional("--partitions")?.unwrap_or(DEFAULT_PARTITIONS),
         rate: own.optional("--throughput")?.filter(|&rate| rate > 0.0),
         flags,
+        consumer_flags,
         has_text_payload: keys.choice("payload", &[("text", ())])?.is_some(),
         uses_kafka_tools: has_a_choice && keys.choice("driver", &drivers)?.unwrap_or(false),
     })

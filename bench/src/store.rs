@@ -90,7 +90,7 @@ impl Store {
     }
 
     fn save_json(&self) -> anyhow::Result<()> {
-        let json = serde_json::to_string(&self.saved)? + "\n";
+        let json = serde_json::to_string_pretty(&self.saved)? + "\n";
         write(&self.folder.join(JSON_FILE), &json)?;
         write(&self.json_copy, &json)
     }

@@ -4,6 +4,7 @@ import re
 
 from harness.batches import CODECS, batch, record
 from harness.members import stable_member, subscription
+from harness.paths import ROOT
 from harness.tools import Tools
 
 
@@ -47,3 +48,12 @@ def test_kafka_dump_log_decodes_the_offsets_topic(broker, peer):
     assert f'"leader":"{member.id}"' in group
     assert f'"topic":"{topic.name}","partition":0' in commit
     assert '"offset":42' in commit
+
+
+def test_kafka_dump_log_reads_markers_and_the_index_of_aborted_transactions(broker):
+    folder = ROOT / "tests/fixtures/log-transactions/t-0"
+    line = f"dump-log --print-data-log --files {files(sorted(folder.glob('0*')))}"
+    dump = Tools("kafka", broker).run(line)
+    assert re.findall(r"endTxnMarker: (\w+)", dump) == ["ABORT", "COMMIT", "COMMIT"]
+    assert "producerId: 1 firstOffset: 0 lastOffset: 2 lastStableOffset: 1" in dump
+    assert Tools("millrace", broker).run(line) == dump

@@ -14,6 +14,7 @@ mod limits;
 mod offsets;
 mod process;
 mod produce;
+mod read_committed;
 mod storage;
 mod transactions;
 mod versions;

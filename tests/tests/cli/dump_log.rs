@@ -102,3 +102,17 @@ fn the_records_of_groups_are_decoded() {
         assert!(dumped.contains(expected), "{expected} in {dumped}");
     }
 }
+
+#[test]
+fn aborted_transactions_are_listed() {
+    let terminal = Terminal::new();
+    let index = include_bytes!("../../fixtures/log-transactions/t-0/00000000000000000000.txnindex");
+    terminal.save("0.txnindex", index);
+    assert_eq!(
+        terminal.ok("dump-log --files 0.txnindex"),
+        "Dumping 0.txnindex\nversion: 0 producerId: 1 firstOffset: 0 lastOffset: 2 lastStableOffset: 1\n"
+    );
+    assert_eq!(terminal.json_lines("dump-log --files 0.txnindex")[0]["last_offset"], 2);
+    terminal.save("0.txnindex", &index[..33]);
+    terminal.run("dump-log --files 0.txnindex").fails(1, "not a multiple of 34 bytes");
+}

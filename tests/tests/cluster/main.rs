@@ -8,4 +8,5 @@ mod quorum_growth;
 mod quorum_identity;
 mod replicas;
 mod replication;
+mod stable_offsets;
 mod transactions;

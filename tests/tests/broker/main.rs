@@ -17,4 +17,5 @@ mod produce;
 mod read_committed;
 mod storage;
 mod transactions;
+mod verification;
 mod versions;

@@ -1,6 +1,7 @@
 //! A broker's life, step for step as the server's: register, recover, serve, hand over and stop.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use millrace_log::journal::{Journal, replay};
@@ -10,19 +11,26 @@ use millrace_server::replica_log::{ReplicaLog, Time};
 use millrace_state::controller::{Command, Registration, Standing, Wants};
 use millrace_state::metadata::{BrokerDefaults, Directory, FEATURE_LEVEL, Image, NodeId};
 use millrace_state::replica::ReplicaConfig;
-use millrace_wire::Id128;
+use millrace_wire::{Id128, TopicPartition};
 
 use crate::executor::{Process, Signal};
 use crate::network::QUORUM;
+use crate::transactions::{Hosts, PARTITIONS, is_compacted};
 use crate::world::{PARTITION, World, trace};
 
-pub const FOLDER: &str = "t-0";
 const HEARTBEAT_MS: u64 = 500;
 const RETRY_MS: u64 = 200;
 const RESEND_MS: u64 = 1_000;
 const SHUTDOWN_PATIENCE_MS: u64 = 5_000;
 
 pub type Replica = Rc<ReplicaLog<SimDisk>>;
+
+/// Its end, its high watermark, and whether it needs the controller.
+type Outline = Option<(i64, i64, bool)>;
+
+pub fn folder(id: TopicPartition) -> String {
+    format!("/t{}-{}", id.topic.0.0[0], id.partition)
+}
 
 /// What outlives a broker's process.
 pub struct Machine {
@@ -54,7 +62,10 @@ pub struct Broker {
     pub changed: Signal,
     /// The replica as it was at the last notification of `changed`.
     pub noticed: Cell<(i64, i64, u64, bool)>,
-    replica: RefCell<Option<Replica>>,
+    /// The same for the partitions of transactions, with the position of the image.
+    pub others_noticed: Cell<(u64, [Outline; PARTITIONS.len()])>,
+    pub hosts: Hosts,
+    replicas: RefCell<BTreeMap<TopicPartition, Replica>>,
     store: Rc<Store<SimDisk>>,
     /// If the topic flushes.
     journal: Option<Rc<Journal<SimDisk>>>,
@@ -78,7 +89,9 @@ impl World {
             image: RefCell::default(),
             changed: Signal::default(),
             noticed: Cell::default(),
-            replica: RefCell::default(),
+            others_noticed: Cell::default(),
+            hosts: Hosts::default(),
+            replicas: RefCell::default(),
             journal: self.plan.flushes.then(journal),
             store: Store::new(disk, limits),
         });
@@ -106,7 +119,15 @@ impl World {
 
 impl Broker {
     pub fn replica(&self) -> Option<Replica> {
-        self.replica.borrow().clone()
+        self.replica_of(PARTITION)
+    }
+
+    pub fn replica_of(&self, id: TopicPartition) -> Option<Replica> {
+        self.replicas.borrow().get(&id).cloned()
+    }
+
+    fn replicas(&self) -> Vec<Replica> {
+        self.replicas.borrow().values().cloned().collect()
     }
 
     pub fn time(&self) -> Time {
@@ -135,9 +156,14 @@ impl Broker {
         self.machine().clean_epoch.set(None);
         self.apply(image.clone()).await;
         self.wants.set(Wants::Serving);
-        self.spawn(Self::fetch_from_leader);
-        self.spawn(Self::inform_controller);
-        self.spawn(Self::keep_up);
+        for id in self.world.partition_ids() {
+            self.spawn(|this| this.fetch_from_leader(id));
+            self.spawn(|this| this.inform_controller(id));
+            self.spawn(|this| this.keep_up(id));
+        }
+        if self.world.plan.transactions.is_some() {
+            self.start_coordinators();
+        }
         loop {
             image = self.next_image(image.position + 1).await;
             self.apply(image.clone()).await;
@@ -184,64 +210,65 @@ impl Broker {
     }
 
     async fn apply(&self, image: Rc<Image>) {
-        if let Some(partition) = image.partition(PARTITION) {
+        for id in self.world.partition_ids() {
+            let Some(partition) = image.partition(id) else { continue };
             let is_replica = partition.replicas.contains(&self.id);
-            if let Some(replica) = self.replica() {
+            if let Some(replica) = self.replica_of(id) {
                 replica.apply(partition, &image, self.time()).await;
                 if !is_replica {
-                    self.replica.take();
+                    self.replicas.borrow_mut().remove(&id);
                     if replica.log().destroy().await.is_err() {
                         return self.exit().await;
                     }
                 }
             } else if is_replica {
-                let Ok(log) = self.open_log().await else { return self.exit().await };
+                let Ok(log) = self.open_log(id).await else { return self.exit().await };
                 let (lag_time_max_ms, rules) = (self.world.plan.lag_time_max_ms, self.world.rules);
                 let replica =
-                    ReplicaLog::new(PARTITION, log, ReplicaConfig { node: self.id, lag_time_max_ms, rules });
+                    ReplicaLog::new(id, log, ReplicaConfig { node: self.id, lag_time_max_ms, rules });
                 replica.apply(partition, &image, self.time()).await;
-                self.replica.replace(Some(Rc::new(replica)));
+                self.replicas.borrow_mut().insert(id, Rc::new(replica));
             }
         }
         self.image.replace(image);
+        self.show_coordinators_the_image();
     }
 
     /// The controller hears of a loss before anything on the disk could hide it.
-    async fn open_log(&self) -> Result<Log<SimDisk>, LogError> {
+    async fn open_log(&self, id: TopicPartition) -> Result<Log<SimDisk>, LogError> {
         let plan = &self.world.plan;
         let config = LogConfig {
             segment_bytes: plan.segment_bytes,
             index_interval_bytes: 300,
+            compact: is_compacted(id),
             flush_messages: if plan.flushes { 1 } else { i64::MAX as u64 },
             ..LogConfig::default()
         };
-        let (store, dir, now_ms) = (&self.store, format!("/{FOLDER}"), self.time().wall_ms);
+        let (store, dir, now_ms) = (&self.store, folder(id), self.time().wall_ms);
         let at_start = self.wants.get() == Wants::Fenced;
         if at_start && !matches!(read_topic_id(store.disk(), dir.as_ref()).await, Ok(Some(_))) {
-            self.report_loss(at_start).await;
+            self.report_loss(id, at_start).await;
         }
-        let log = match Log::open(store.clone(), dir.clone().into(), PARTITION.topic, config.clone(), now_ms)
-            .await
-        {
+        let log = match Log::open(store.clone(), dir.clone().into(), id.topic, config.clone(), now_ms).await {
             Err(error) if error.is_damage() => {
                 trace!(self.world, "broker {}: {error}", self.id);
                 self.world
                     .require(self.world.has_damaged.get(), || format!("a crash alone caused this: {error}"));
-                Log::open_emptied(store.clone(), dir.into(), PARTITION.topic, config, now_ms).await?
+                Log::open_emptied(store.clone(), dir.into(), id.topic, config, now_ms).await?
             }
             opened => opened?,
         };
         self.journal.iter().for_each(|journal| log.use_journal(journal.clone()));
         if log.has_lost_data() {
-            self.report_loss(at_start).await;
+            self.report_loss(id, at_start).await;
         }
         Ok(log)
     }
 
-    async fn report_loss(&self, at_start: bool) {
+    async fn report_loss(&self, id: TopicPartition, at_start: bool) {
         let (broker, broker_epoch) = (self.id, self.epoch.get());
-        let command = Command::ReplicasLost { broker, broker_epoch, partitions: vec![PARTITION], at_start };
-        trace!(self.world, "broker {broker} reports its replica lost");
+        let command = Command::ReplicasLost { broker, broker_epoch, partitions: vec![id], at_start };
+        trace!(self.world, "broker {broker} reports {} lost", folder(id));
         while self.world.submit(broker, command.clone()).await.is_none_or(|(it, _)| it.into_done().is_err()) {
             self.world.executor.sleep(RETRY_MS).await;
         }
@@ -265,9 +292,9 @@ impl Broker {
         standing.ok()
     }
 
-    async fn inform_controller(self: Rc<Self>) {
+    async fn inform_controller(self: Rc<Self>, id: TopicPartition) {
         let (broker, broker_epoch) = (self.id, self.epoch.get());
-        let news = || self.replica().map(|it| (it.isr_change(), it.log_report())).unwrap_or_default();
+        let news = || self.replica_of(id).map(|it| (it.isr_change(), it.log_report())).unwrap_or_default();
         loop {
             let told = news();
             let command = match told.clone() {
@@ -284,17 +311,21 @@ impl Broker {
         }
     }
 
-    async fn keep_up(self: Rc<Self>) {
+    async fn keep_up(self: Rc<Self>, id: TopicPartition) {
         let mut has_reported = false;
         loop {
             self.world.executor.sleep(HEARTBEAT_MS).await;
-            let Some(replica) = self.replica() else { continue };
+            let Some(replica) = self.replica_of(id) else { continue };
             replica.tick(self.time().steady_ms);
             if self.world.one_in(self.world.plan.sync_every_ms / HEARTBEAT_MS) {
-                self.spawn(async |this| _ = this.sync().await);
+                self.spawn(async move |this| _ = this.sync(id).await);
+            }
+            if is_compacted(id) && self.world.one_in(8) {
+                let (replica, now_ms) = (replica.clone(), self.time().wall_ms);
+                self.spawn(async move |_| _ = replica.log().compact(2_000, now_ms).await);
             }
             if replica.log().is_offline() && !std::mem::replace(&mut has_reported, true) {
-                self.report_loss(false).await;
+                self.report_loss(id, false).await;
             }
         }
     }
@@ -304,14 +335,14 @@ impl Broker {
         loop {
             self.world.executor.sleep(RETRY_MS).await;
             let _ = journal.add_file().await;
-            if let Some(replica) = self.replica().filter(|replica| replica.log().holds_up_journal()) {
+            for replica in self.replicas().iter().filter(|replica| replica.log().holds_up_journal()) {
                 let _ = replica.log().release_journal().await;
             }
         }
     }
 
-    async fn sync(&self) -> Option<()> {
-        self.replica()?.log().sync().await.ok()
+    async fn sync(&self, id: TopicPartition) -> Option<()> {
+        self.replica_of(id)?.log().sync().await.ok()
     }
 
     /// As SIGTERM, to a broker that serves.
@@ -321,10 +352,10 @@ impl Broker {
         while self.heartbeat().await != Some(Standing::MayStop) && self.world.now_ms() < deadline_ms {
             self.world.executor.sleep(RETRY_MS).await;
         }
-        let is_closed = match self.replica() {
-            Some(replica) => replica.log().close().await.is_ok(),
-            None => true,
-        };
+        let mut is_closed = true;
+        for replica in self.replicas() {
+            is_closed &= replica.log().close().await.is_ok();
+        }
         if let Some(journal) = &self.journal {
             let _ = journal.close().await;
         }

@@ -20,7 +20,7 @@ const TIMEOUT_MS: u64 = 1_500;
 const BACKOFF_MS: u64 = 300;
 
 impl World {
-    fn any_broker(&self) -> Option<Rc<Broker>> {
+    pub fn any_broker(&self) -> Option<Rc<Broker>> {
         self.machine(self.between(1, self.plan.brokers as u64) as i32).broker()
     }
 

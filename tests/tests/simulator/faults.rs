@@ -8,10 +8,10 @@ use millrace_state::controller::{
 };
 use millrace_state::metadata::{NodeId, PartitionImage};
 
-use crate::broker::{Broker, FOLDER, Machine};
+use crate::broker::{Broker, Machine, folder};
 use crate::network::{CLIENTS, Outage, QUORUM};
 use crate::plan::Budget;
-use crate::world::{World, trace};
+use crate::world::{PARTITION, World, trace};
 
 macro_rules! faults {
     ($($(#[$doc:meta])* $name:ident,)*) => {
@@ -229,10 +229,12 @@ impl World {
                 machine.clean_epoch.set(None);
             }
             Fault::RemoveFiles => {
-                let names = disk.names(format!("/{FOLDER}"));
+                let id = self.plan.transactions.and_then(|_| self.pick(&self.partition_ids()));
+                let folder = folder(id.unwrap_or(PARTITION));
+                let names = disk.names(&folder);
                 match self.pick(&Vec::from_iter(&names)).filter(|_| self.one_in(2)) {
-                    Some(name) => disk.set_file(format!("/{FOLDER}/{name}"), None),
-                    None => disk.set_file(format!("/{FOLDER}"), None),
+                    Some(name) => disk.set_file(format!("{folder}/{name}"), None),
+                    None => disk.set_file(folder, None),
                 }
             }
             Fault::Unregister if !self.quorum.latest().is_live(machine.id) => {

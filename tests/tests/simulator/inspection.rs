@@ -6,15 +6,20 @@ use bytes::Bytes;
 use millrace_log::Slice;
 use millrace_state::controller::Wants;
 use millrace_state::metadata::PartitionImage;
+use millrace_wire::TopicPartition;
 
 use crate::broker::{Broker, Machine, Replica};
 use crate::history::Checked;
 use crate::plan::Budget;
+use crate::transactions::PARTITIONS;
 use crate::world::{PARTITION, World, trace};
 
 impl World {
     /// Also wakes those who wait for the broker's replica to change.
     pub fn inspect_broker(&self, broker: &Broker) {
+        if self.plan.transactions.is_some() {
+            broker.notice_other_replicas();
+        }
         let Some(replica) = broker.replica() else { return };
         let log = replica.log();
         let state = (
@@ -54,7 +59,9 @@ impl World {
             let broker = machine.broker().filter(|broker| broker.wants.get() != Wants::Fenced);
             let registered = image.brokers.get(&machine.id).map(|registered| registered.epoch);
             let serving = broker.filter(|broker| Some(broker.epoch.get()) == registered);
-            if is_made_good(machine, serving.as_deref(), partition) {
+            let is_good =
+                |id| image.partition(id).is_none_or(|it| is_made_good(machine, serving.as_deref(), it));
+            if machine.damaged_at_ms.get().is_some() && self.partition_ids().into_iter().all(is_good) {
                 machine.damaged_at_ms.set(None);
             }
             if let Some(replica) = serving.and_then(|broker| broker.replica())
@@ -85,10 +92,10 @@ impl World {
     }
 
     /// The replicas, once all are in sync, committed to the same end, and led by the preferred one.
-    pub fn settled_replicas(&self) -> Option<Vec<Replica>> {
-        let partition = self.partition()?;
+    pub fn settled_replicas(&self, id: TopicPartition) -> Option<Vec<Replica>> {
+        let partition = self.quorum.latest().partition(id)?.clone();
         let is_whole = partition.isr.len() == partition.replicas.len() && !partition.is_reassigning();
-        let replicas = partition.replicas.iter().map(|id| self.machine(*id).broker()?.replica());
+        let replicas = partition.replicas.iter().map(|node| self.machine(*node).broker()?.replica_of(id));
         let replicas: Vec<_> = replicas.collect::<Option<_>>()?;
         let end_offset = replicas[0].log().end_offset();
         let is_level = |replica: &Replica| {
@@ -133,6 +140,20 @@ impl World {
             return Err("the replicas hold different bytes".into());
         }
         self.history.check_order()
+    }
+}
+
+impl Broker {
+    fn notice_other_replicas(&self) {
+        let state = |id| {
+            let replica = self.replica_of(id)?;
+            Some((replica.log().end_offset(), replica.log().high_watermark(), replica.needs_controller()))
+        };
+        let states = (self.image.borrow().position, PARTITIONS.map(state));
+        if self.others_noticed.replace(states) != states {
+            trace!(self.world, "broker {}: (image, other replicas) = {states:?}", self.id);
+            self.world.executor.notify(&self.changed);
+        }
     }
 }
 

@@ -15,6 +15,7 @@ mod plan;
 mod quorum;
 mod rules;
 mod serving;
+mod transactions;
 mod world;
 
 use std::ops::Range;
@@ -25,7 +26,7 @@ use millrace_state::safety::Rules;
 use plan::Plan;
 use world::{Report, simulate};
 
-fn seeds() -> Range<u64> {
+fn seeds(usual_count: u64) -> Range<u64> {
     let number = |text: &str| text.trim().parse::<u64>().unwrap_or_else(|_| panic!("{text:?} is not a seed"));
     match (std::env::var("MILLRACE_SEED"), std::env::var("MILLRACE_SIM_SEEDS")) {
         (Ok(seed), _) => number(&seed)..number(&seed) + 1,
@@ -33,7 +34,7 @@ fn seeds() -> Range<u64> {
             let (from, until) = range.split_once("..").unwrap_or(("0", &range));
             number(from)..number(until)
         }
-        _ => 0..300,
+        _ => 0..usual_count,
     }
 }
 
@@ -47,7 +48,7 @@ fn run(seed: u64, rules: Rules, is_traced: bool) -> Report {
 
 #[test]
 fn nothing_is_lost_and_the_cluster_heals() {
-    let seeds = seeds();
+    let seeds = seeds(300);
     let count = seeds.end.saturating_sub(seeds.start);
     assert!(count > 0, "{seeds:?} holds no seed");
     let (mut failures, mut records, mut epochs, mut forfeits) = (Vec::new(), 0, 0, 0);

@@ -5,6 +5,7 @@
 use fastrand::Rng;
 
 use crate::faults::Fault;
+use crate::transactions::Script;
 
 /// How many replicas may lose data. These are the conditions of `docs/guarantees.md`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +41,8 @@ pub struct Plan {
     pub max_batch_records: usize,
     pub write_every_ms: u64,
     pub sync_every_ms: u64,
+    /// Adds the topics, coordinators and clients of transactions.
+    pub transactions: Option<Script>,
 }
 
 impl Plan {
@@ -94,6 +97,7 @@ impl Plan {
             max_batch_records: pick(random, &[1, 3]),
             write_every_ms: pick(random, &[300, 600, 1_500]),
             sync_every_ms: pick(random, &[2_000, 10_000, 60_000]),
+            transactions: None,
         }
     }
 }

@@ -90,12 +90,12 @@ impl World {
         let (executor, quorum) = (&self.executor, &self.quorum);
         let config = ControllerConfig { rules: self.rules, ..ControllerConfig::default() };
         let mut controller = Controller::new(config, &quorum.latest(), self.now_ms());
-        let mut fresh_id = || Id128([7; 16]);
         loop {
             executor
                 .watch(&quorum.queued, TICK_MS, || (!quorum.queue.borrow().is_empty()).then_some(()))
                 .await;
             let before = quorum.latest();
+            let mut fresh_id = || Id128([7 + before.topics.len() as u8; 16]);
             let mut draft = controller.draft(Image::clone(&before), self.now_ms(), &mut fresh_id);
             let decide = |(command, reply)| (draft.decide(command), reply);
             let outcomes: Vec<_> = quorum.queue.take().into_iter().map(decide).collect();

@@ -6,12 +6,12 @@ use std::rc::Rc;
 use bytes::{Bytes, BytesMut};
 use millrace_log::Slice;
 use millrace_server::replica_log::{Access, Acks, Reader};
-use millrace_wire::ErrorCode;
 use millrace_wire::batch::BatchHeader;
 use millrace_wire::fetch::{Partition as Asked, PartitionResponse};
+use millrace_wire::{ErrorCode, TopicPartition};
 
 use crate::broker::{Broker, Replica};
-use crate::world::trace;
+use crate::world::{PARTITION, trace};
 
 const FETCH_WAIT_MS: u64 = 500;
 const FETCH_TIMEOUT_MS: u64 = 6_000;
@@ -49,8 +49,17 @@ impl Broker {
     }
 
     pub async fn fetch(self: Rc<Self>, reader: Reader, asked: Asked) -> Option<(PartitionResponse, Bytes)> {
+        self.fetch_of(PARTITION, reader, asked).await
+    }
+
+    async fn fetch_of(
+        self: Rc<Self>,
+        id: TopicPartition,
+        reader: Reader,
+        asked: Asked,
+    ) -> Option<(PartitionResponse, Bytes)> {
         let mut answer = PartitionResponse::failed(asked.index, ErrorCode::NotLeaderOrFollower);
-        let Some(replica) = self.replica() else { return Some((answer, Bytes::new())) };
+        let Some(replica) = self.replica_of(id) else { return Some((answer, Bytes::new())) };
         let log = replica.log();
         let admit = || replica.admit(reader, &asked, self.time().steady_ms);
         let mut access = admit();
@@ -99,17 +108,18 @@ impl Broker {
         (sent.len() == len).then(|| sent.freeze())
     }
 
-    pub async fn fetch_from_leader(self: Rc<Self>) {
+    pub async fn fetch_from_leader(self: Rc<Self>, id: TopicPartition) {
         let executor = &self.world.executor;
         loop {
-            let next =
-                || self.replica().and_then(|it| Some((it.position(self.world.plan.fetch_max_bytes)?, it)));
+            let next = || {
+                self.replica_of(id).and_then(|it| Some((it.position(self.world.plan.fetch_max_bytes)?, it)))
+            };
             let Some((asked, replica)) = executor.watch(&self.changed, 60_000, next).await else { continue };
             // One leader that hangs holds up no fetch from the next.
             let is_done = Rc::new(Cell::new(false));
             let (done, follower) = (is_done.clone(), replica.clone());
             self.spawn(async move |this| {
-                if this.fetch_once(&follower, asked).await.is_none() {
+                if this.fetch_once(id, &follower, asked).await.is_none() {
                     this.world.executor.sleep(BACKOFF_MS).await;
                 }
                 done.set(true);
@@ -121,10 +131,10 @@ impl Broker {
         }
     }
 
-    async fn fetch_once(&self, replica: &Replica, asked: Asked) -> Option<()> {
+    async fn fetch_once(&self, id: TopicPartition, replica: &Replica, asked: Asked) -> Option<()> {
         let leader = self.world.machine(replica.followed()?).broker()?;
         let reader = Reader::Follower { id: self.id, broker_epoch: self.epoch.get() };
-        let serve = || leader.clone().fetch(reader, asked);
+        let serve = || leader.clone().fetch_of(id, reader, asked);
         let (answer, records) = self.world.call(self.id, &leader.process, FETCH_TIMEOUT_MS, serve).await?;
         let followed = replica.follow(asked, &answer, records, self.time().wall_ms).await;
         if let Err(error) = &followed {

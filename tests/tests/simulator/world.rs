@@ -1,4 +1,4 @@
-//! One run: a cluster with one partition, clients, a spell of faults, and then calm.
+//! One run: a cluster with one partition under inspection, clients, a spell of faults, and then calm.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -17,6 +17,7 @@ use crate::history::{Checked, History};
 use crate::network::{CLIENTS, Network};
 use crate::plan::Plan;
 use crate::quorum::Quorum;
+use crate::transactions::{self, Ledger, Tally};
 
 pub const PARTITION: TopicPartition = TopicPartition { topic: TopicId(Id128([7; 16])), partition: 0 };
 /// From the last fault until all is delivered, every replica is in sync and the preferred one leads.
@@ -41,6 +42,7 @@ pub struct World {
     pub machines: Vec<Machine>,
     pub clients: Rc<Process>,
     pub history: History,
+    pub ledger: Ledger,
     /// For each offset that some high watermark has passed.
     pub committed_epochs: RefCell<Vec<Option<i32>>>,
     /// Whether a file was ever removed from outside, or a disk made to fail.
@@ -56,6 +58,7 @@ pub struct Report {
     pub committed_records: i64,
     pub leader_epochs: i32,
     pub is_forfeit: bool,
+    pub tally: Tally,
     pub fingerprint: (u64, u64),
 }
 
@@ -79,6 +82,7 @@ pub fn simulate(plan: Plan, mut random: Rng, rules: Rules, is_traced: bool) -> R
         quorum: Quorum::new(),
         clients: Process::new(CLIENTS),
         history: History::default(),
+        ledger: Ledger::default(),
         committed_epochs: RefCell::default(),
         has_damaged: Cell::new(false),
         is_healed: Cell::new(false),
@@ -100,6 +104,7 @@ pub fn simulate(plan: Plan, mut random: Rng, rules: Rules, is_traced: bool) -> R
         committed_records: world.committed_end(),
         leader_epochs: world.partition().map_or(0, |partition| partition.leader_epoch),
         is_forfeit: world.history.is_forfeit(),
+        tally: world.ledger.tally.get(),
         fingerprint: world.executor.fingerprint(),
     }
 }
@@ -108,8 +113,15 @@ impl World {
     async fn direct(self: Rc<Self>) {
         self.replace_controller(0);
         self.executor.spawn(&self.clients, 0, self.clone().restart_brokers());
-        self.create_topic().await;
-        let producing = Rc::new(());
+        self.create_topic(self.topic_name(), 1).await;
+        let (producing, has_pipelines) = (Rc::new(()), self.plan.transactions.is_some());
+        if has_pipelines {
+            for (name, partitions) in transactions::TOPICS {
+                self.create_topic(name.to_owned(), partitions).await;
+            }
+            self.start_pipelines(&producing);
+        }
+        let unsettled = || has_pipelines.then(|| self.unsettled_partition()).flatten();
         for _ in 0..2 {
             let (world, producing) = (self.clone(), producing.clone());
             self.executor.spawn(&self.clients, 0, async move {
@@ -125,19 +137,27 @@ impl World {
 
         self.wreak_havoc().await;
         self.heal();
-        let deadline_ms = self.now_ms() + HEALING_MS;
+        let (world, deadline_ms) = (self.clone(), self.now_ms() + HEALING_MS);
+        self.executor.spawn(&self.clients, 2 * HEALING_MS, async move {
+            world.check(Err("the audit gets no answer".into()));
+        });
         while self.now_ms() < deadline_ms {
             self.executor.sleep(200).await;
             let has_read_all = readers.iter().all(|position| position.get() >= self.committed_end());
             if Rc::strong_count(&producing) == 1
                 && (has_read_all || self.history.is_forfeit())
-                && let Some(replicas) = self.settled_replicas()
+                && let Some(replicas) = self.settled_replicas(PARTITION)
+                && unsettled().is_none()
             {
-                let verdict = self.audit(&replicas).await;
+                let mut verdict = self.audit(&replicas).await;
+                if verdict.is_ok() && has_pipelines {
+                    verdict = self.audit_pipelines().await;
+                }
                 self.verdict.borrow_mut().get_or_insert(verdict);
                 return;
             }
         }
+        self.check(unsettled().map_or(Ok(()), Err));
         self.check(Err(format!("the cluster has not healed: {:?}", self.partition())));
     }
 
@@ -154,9 +174,9 @@ impl World {
         if self.plan.grows { CONSUMER_OFFSETS_TOPIC } else { "t" }.to_owned()
     }
 
-    async fn create_topic(&self) {
+    async fn create_topic(&self, name: String, partitions: i32) {
         let plan = &self.plan;
-        let layout = Layout::internal(1, (!plan.grows).then_some(plan.replicas as i16));
+        let layout = Layout::internal(partitions, (!plan.grows).then_some(plan.replicas as i16));
         let configs = BTreeMap::from([
             ("min.insync.replicas".to_owned(), plan.min_isr.to_string()),
             (
@@ -164,8 +184,8 @@ impl World {
                 (plan.elects_uncleanly && self.one_in(2)).to_string(),
             ),
         ]);
-        let topics = vec![NewTopic { name: self.topic_name(), layout, configs }];
-        while self.partition().is_none() {
+        let topics = vec![NewTopic { name: name.clone(), layout, configs }];
+        while self.quorum.latest().topic_named(&name).is_none() {
             self.executor.sleep(700).await;
             self.enqueue(Command::CreateTopics { topics: topics.clone(), validate_only: false });
             self.executor.sleep(50).await;
@@ -178,6 +198,11 @@ impl World {
 
     pub fn machine(&self, id: NodeId) -> &Machine {
         &self.machines[id as usize - 1]
+    }
+
+    pub fn partition_ids(&self) -> Vec<TopicPartition> {
+        let others = self.plan.transactions.iter().flat_map(|_| transactions::PARTITIONS);
+        [PARTITION].into_iter().chain(others).collect()
     }
 
     /// As last committed.

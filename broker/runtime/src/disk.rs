@@ -1,6 +1,6 @@
 //! The real file system, for the log: writes go through the shard's ring.
 
-use std::io::{self, IoSlice};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
@@ -15,6 +15,7 @@ use crate::blocking::off_shard;
 use crate::direct::DirectFile;
 use crate::executor::{current, pause};
 use crate::file::File;
+use crate::in_place::write_parts;
 
 const MAX_PARTS_PER_WRITE: usize = libc::UIO_MAXIOV as usize;
 
@@ -39,12 +40,7 @@ impl Write {
             );
         });
         let Self { file, parts, .. } = self;
-        off_shard(move || {
-            let slices: Vec<_> =
-                parts.iter().take(MAX_PARTS_PER_WRITE).map(|part| IoSlice::new(part)).collect();
-            Ok(rustix::io::pwritev(&file, &slices, position)?)
-        })
-        .await
+        off_shard(move || write_parts(&file, position, &parts)).await
     }
 }
 
@@ -107,6 +103,9 @@ impl Disk for RingDisk {
     }
 
     async fn write_at(&self, file: &File, position: u64, parts: Vec<Bytes>) -> io::Result<usize> {
+        if let Some(written) = current().in_place.write(file, position, &parts) {
+            return written;
+        }
         let vector =
             |part: &Bytes| libc::iovec { iov_base: part.as_ptr().cast_mut().cast(), iov_len: part.len() };
         let vectors = parts.iter().take(MAX_PARTS_PER_WRITE).map(vector).collect();

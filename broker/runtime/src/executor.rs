@@ -15,6 +15,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use crate::StartError;
 use crate::cpus::confine_thread;
+use crate::in_place::InPlace;
 use crate::ring::{Observer, Ring};
 use crate::timer::Timers;
 
@@ -31,6 +32,7 @@ struct Doorbell {
 pub(crate) struct Executor {
     pub(crate) ring: Ring,
     pub(crate) timers: Timers,
+    pub(crate) in_place: InPlace,
     /// The cores of the whole broker, for work that leaves the shard.
     pub(crate) broker_cpus: Arc<[usize]>,
     ready: RefCell<VecDeque<Runnable>>,
@@ -99,6 +101,7 @@ impl Executor {
         let executor = Box::leak(Box::new(Self {
             ring,
             timers: Timers::default(),
+            in_place: InPlace::default(),
             broker_cpus,
             ready: RefCell::default(),
             doorbell: Arc::new(Doorbell { woken: SegQueue::new(), asleep: AtomicBool::new(false), eventfd }),
@@ -134,6 +137,7 @@ impl Executor {
             runnable.run();
             now = Instant::now();
         }
+        self.in_place.end_slice();
         now
     }
 

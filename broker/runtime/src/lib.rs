@@ -14,6 +14,7 @@ mod direct;
 mod disk;
 mod executor;
 mod file;
+mod in_place;
 mod mailbox;
 mod ring;
 mod signal;

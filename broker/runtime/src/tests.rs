@@ -95,24 +95,44 @@ fn timers_fire_beside_a_task_that_never_sleeps() {
 
 #[test]
 fn more_writes_than_the_ring_holds_all_land_even_if_abandoned() {
-    const COUNT: usize = 3000;
+    const COUNT: usize = 1500;
+    const HALF: usize = in_place::MAX_BYTES / 2 + 1;
+    let folder = folder_on_disk();
+    let path = folder.path().join("file");
+    let contents = Bytes::from(pattern(COUNT * 2 * HALF));
+    let expected = contents.clone();
+    let stored = shard(async move || {
+        let file = RingDisk.open(&path, Open::Empty).await.unwrap();
+        let write = |index: usize| {
+            let parts = contents[index * 2 * HALF..].chunks(HALF).take(2).map(|it| contents.slice_ref(it));
+            RingDisk.write_at(&file, (index * 2 * HALF) as u64, parts.collect())
+        };
+        assert!(poll_once(write(0)).await.is_none());
+        let written = join_all((1..COUNT).map(write)).await;
+        assert!(written.into_iter().all(|written| written.unwrap() == 2 * HALF));
+        while RingDisk.read_at(&file, 2 * HALF as u64 - 1, 1).await.unwrap()[0] == 0 {
+            yield_now().await;
+        }
+        RingDisk.read_at(&file, 0, contents.len() + 1).await.unwrap()
+    });
+    assert!(stored.join() == expected);
+}
+
+#[test]
+fn a_small_write_is_made_at_once_until_one_has_waited_for_the_disk() {
     let folder = folder_on_disk();
     let path = folder.path().join("file");
     let stored = shard(async move || {
         let file = RingDisk.open(&path, Open::Empty).await.unwrap();
-        let write = |index: usize| {
-            let parts =
-                pattern(COUNT * 2)[index * 2..][..2].iter().map(|&byte| Bytes::from(vec![byte])).collect();
-            RingDisk.write_at(&file, index as u64 * 2, parts)
-        };
-        assert!(poll_once(write(0)).await.is_none());
-        assert!(join_all((1..COUNT).map(write)).await.into_iter().all(|written| written.unwrap() == 2));
-        while RingDisk.read_at(&file, 1, 1).await.unwrap()[0] == 0 {
-            yield_now().await;
-        }
-        RingDisk.read_at(&file, 0, COUNT * 3).await.unwrap()
+        let write = |position| RingDisk.write_at(&file, position, vec!["ab".into(), "c".into()]);
+        assert_eq!(poll_once(write(0)).await.unwrap().unwrap(), 3);
+        executor::current().in_place.unless_resting(|| std::thread::sleep(Duration::from_millis(60)));
+        let mut through_ring = std::pin::pin!(write(3));
+        assert!(poll_once(&mut through_ring).await.is_none());
+        assert_eq!(through_ring.await.unwrap(), 3);
+        RingDisk.read_at(&file, 0, 7).await.unwrap()
     });
-    assert_eq!(stored.join(), pattern(COUNT * 2));
+    assert_eq!(stored.join(), "abcabc");
 }
 
 #[test]

@@ -88,13 +88,15 @@ impl<'a> Frames<'a> {
         Ok(())
     }
 
-    /// Reads the rest of a frame that has its reservation, into a buffer of its own.
+    /// Reads the rest of a frame that has its reservation, into a larger buffer if it needs one.
     async fn read_whole(&mut self, size: usize, budget: &Budget) -> Result<(), Closing> {
-        let no_memory = || Closing::Because(format!("there is no memory for a request of {size} bytes"));
-        let mut whole = self.memory.buffer(size).ok_or_else(no_memory)?;
-        whole.extend_from_slice(&self.pending);
-        self.pending.clear();
-        self.memory.return_scratch(std::mem::replace(&mut self.pending, whole));
+        if self.pending.capacity() < size {
+            let no_memory = || Closing::Because(format!("there is no memory for a request of {size} bytes"));
+            let mut whole = self.memory.buffer(size).ok_or_else(no_memory)?;
+            whole.extend_from_slice(&self.pending);
+            self.pending.clear();
+            self.memory.return_scratch(std::mem::replace(&mut self.pending, whole));
+        }
 
         let began = Instant::now();
         let (mut check_at, mut had_bytes) = (began + PROGRESS_PERIOD, self.pending.len());

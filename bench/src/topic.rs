@@ -4,8 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
-use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest};
+use kafka_protocol::messages::{CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest};
 use millrace_client::{ClientError, EARLIEST, LATEST, text, topic_name};
 use rustix::fs::{Advice, fadvise};
 
@@ -13,8 +14,9 @@ use crate::cluster::{Cluster, PATIENCE, connect};
 use crate::rig::Rig;
 use crate::workload::Workload;
 
-/// Kafka's controller refuses to make more partitions in one request.
 const MOST_PARTITIONS: i32 = 10_000;
+/// Kafka's controller writes at most 10,000 records for a request, the topic's own and its settings among them.
+const PARTITIONS_PER_REQUEST: i32 = 5000;
 
 #[derive(Clone)]
 pub struct Topic {
@@ -82,7 +84,7 @@ impl Cluster {
         };
         let wanted = CreatableTopic::default()
             .with_name(topic_name(&name))
-            .with_num_partitions(partitions)
+            .with_num_partitions(partitions.min(PARTITIONS_PER_REQUEST))
             .with_replication_factor(workload.brokers as i16)
             .with_configs(settings.iter().map(config).collect());
         let request = CreateTopicsRequest::default()
@@ -97,6 +99,16 @@ impl Cluster {
         let topic =
             Topic { name, workload: workload.name.clone(), bootstrap: self.bootstrap.clone(), partitions };
         self.topics.push(topic.clone());
+        if partitions > PARTITIONS_PER_REQUEST {
+            let all =
+                CreatePartitionsTopic::default().with_name(topic_name(&topic.name)).with_count(partitions);
+            let request = CreatePartitionsRequest::default()
+                .with_topics(vec![all.with_assignments(None)])
+                .with_timeout_ms(PATIENCE.as_millis() as i32);
+            for answer in client.controller()?.request(&request, 0..=3)?.results {
+                ClientError::check(answer.error_code, || format!("adding partitions to {}", topic.name))?;
+            }
+        }
         // Brokers learn of it one by one.
         let addresses: Vec<_> = client.brokers()?.iter().map(millrace_client::Broker::address).collect();
         for address in addresses {

@@ -45,6 +45,8 @@ impl Life {
     async fn work(&self, at: usize, model: &mut Model, mut rng: Rng) -> Result<(), LogError> {
         let (mut log, mut flushes) = (self.log(at), true);
         for _ in 0..rng.usize(..60) {
+            // A sync in the background may have failed.
+            log.offline_cause().map_or(Ok(()), Err)?;
             match rng.u8(..50) {
                 0 | 1 => {
                     let kept = model.records.len().saturating_sub(rng.usize(1..6));

@@ -17,6 +17,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 use millrace_runtime::{self as runtime, Socket, timeout};
+use millrace_security::Principal;
 use millrace_wire::WireError;
 use millrace_wire::frame::{HeadError, RequestHead, split_head};
 
@@ -24,6 +25,7 @@ use frames::{Frame, Frames};
 pub use memory::RequestMemory;
 use replies::Replies;
 
+use crate::caller::Caller;
 use crate::handlers::{self, Call, api_versions, fetch, produce};
 use crate::shard::Shard;
 
@@ -72,8 +74,9 @@ pub async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: SocketAddr, listen
     let closing = match Socket::new(stream) {
         Ok(socket) => {
             let patience = duration(shard.node.config.connections_max_idle_ms);
+            let caller = Caller { principal: Principal::anonymous(), peer };
             let connection =
-                Connection { shard: &shard, socket, peer, listener, patience, replies: Rc::default() };
+                Connection { shard: &shard, socket, caller, listener, patience, replies: Rc::default() };
             connection.run().await
         }
         Err(error) => error.into(),
@@ -86,7 +89,7 @@ pub async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: SocketAddr, listen
 struct Connection<'a> {
     shard: &'a Rc<Shard>,
     socket: Socket,
-    peer: SocketAddr,
+    caller: Caller,
     listener: Arc<str>,
     /// How long a reply may take to leave.
     patience: Duration,
@@ -133,8 +136,16 @@ impl Connection<'_> {
                 let is_followed = frame.is_followed;
                 drop((head, frame));
                 self.replies.all_sent().await;
-                let response =
-                    fetch::handle(self.shard, sessions, request, version, &self.socket, is_followed).await;
+                let response = fetch::handle(
+                    self.shard,
+                    &self.caller,
+                    sessions,
+                    request,
+                    version,
+                    &self.socket,
+                    is_followed,
+                )
+                .await;
                 let bytes = response.framing_bytes();
                 let sending = response.send(correlation_id, version, &self.socket);
                 self.shard.memory.unsent.deliver(bytes, self.patience, sending).await
@@ -159,7 +170,7 @@ impl Connection<'_> {
         drop(head);
         let request = millrace_wire::produce::decode_request(frame.bytes, version)?;
         self.check_entries(request.topics.iter().map(|topic| topic.partitions.len()))?;
-        let appending = produce::begin(self.shard, request, version).await;
+        let appending = produce::begin(self.shard, &self.caller, request, version).await;
         let place = self.replies.take_place(appending.partition_count());
         // A task of its own gives the memory back even while the client leaves earlier replies unread.
         runtime::spawn(async move {
@@ -187,7 +198,7 @@ impl Connection<'_> {
             shard: self.shard.clone(),
             version,
             client_id,
-            peer: self.peer,
+            caller: self.caller.clone(),
             listener: self.listener.clone(),
         };
         let permit = match permit {

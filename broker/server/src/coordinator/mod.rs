@@ -52,7 +52,7 @@ struct Origin {
 impl Origin {
     fn of(call: &Call) -> Self {
         // Tools show the host as Java prints an address.
-        let host = format!("/{}", call.peer.ip().to_canonical());
+        let host = format!("/{}", call.caller.peer.ip().to_canonical());
         Self { client_id: call.client_id.clone(), host, version: call.version }
     }
 

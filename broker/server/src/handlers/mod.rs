@@ -47,7 +47,6 @@ mod unregister_broker;
 pub mod verification;
 mod write_txn_markers;
 
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -56,6 +55,7 @@ use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::Request;
 use millrace_wire::frame::{decode_body, encode_response};
 
+use crate::caller::Caller;
 use crate::connection::Closing;
 use crate::shard::Shard;
 
@@ -64,7 +64,7 @@ pub struct Call {
     pub shard: Rc<Shard>,
     pub version: i16,
     pub client_id: String,
-    pub peer: SocketAddr,
+    pub caller: Caller,
     /// The name of the listener that accepted the connection.
     pub listener: Arc<str>,
 }

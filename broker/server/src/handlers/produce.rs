@@ -15,6 +15,7 @@ use millrace_wire::{ErrorCode, TopicPartition};
 
 use super::by_owner::ByOwner;
 use super::verification::{self, Transaction};
+use crate::caller::Caller;
 use crate::connection::Closing;
 use crate::partition::CommitListener;
 use crate::replica_log::Acks;
@@ -65,7 +66,7 @@ pub(super) struct Terms {
     now_ms: i64,
 }
 
-pub async fn begin(shard: &Rc<Shard>, request: Request, version: i16) -> Appending {
+pub async fn begin(shard: &Rc<Shard>, _caller: &Caller, request: Request, version: i16) -> Appending {
     let (view, now_ms) = (shard.view(), now_ms());
     let checks =
         Checks { acks: request.acks, transactional: request.transactional_id.is_some(), version, now_ms };

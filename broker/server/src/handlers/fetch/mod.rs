@@ -23,6 +23,7 @@ use session::Session;
 pub use session::Sessions;
 
 use super::by_owner::ByOwner;
+use crate::caller::Caller;
 use crate::replica_log::Reader;
 use crate::shard::Shard;
 
@@ -38,6 +39,7 @@ type Readings = IndexMap<usize, Option<Result<Reading, ErrorCode>>, foldhash::fa
 /// `is_followed` says that another request has come behind this one.
 pub async fn handle(
     shard: &Rc<Shard>,
+    _caller: &Caller,
     sessions: &mut Sessions,
     request: Request,
     version: i16,

@@ -1,0 +1,1 @@
+//! Metrics, the JSON API and the web console.

@@ -1,0 +1,7 @@
+//! TLS and SASL, as both the broker and the client need them. It opens no socket.
+
+mod principal;
+mod protocol;
+
+pub use principal::Principal;
+pub use protocol::Protocol;

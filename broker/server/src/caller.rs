@@ -1,6 +1,7 @@
 //! Who is at the other end of a connection.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use millrace_security::Principal;
 
@@ -8,4 +9,6 @@ use millrace_security::Principal;
 pub struct Caller {
     pub principal: Principal,
     pub peer: SocketAddr,
+    /// The name of the listener that accepted the connection.
+    pub listener: Arc<str>,
 }

@@ -74,7 +74,7 @@ pub async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: SocketAddr, listen
     let closing = match Socket::new(stream) {
         Ok(socket) => {
             let patience = duration(shard.node.config.connections_max_idle_ms);
-            let caller = Caller { principal: Principal::anonymous(), peer };
+            let caller = Caller { principal: Principal::anonymous(), peer, listener: listener.clone() };
             let connection =
                 Connection { shard: &shard, socket, caller, listener, patience, replies: Rc::default() };
             connection.run().await

@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O or reads a clock, so a seeded simulator can drive all of it.
 
+pub mod access;
 mod codec;
 pub mod controller;
 pub mod group;

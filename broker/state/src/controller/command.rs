@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use millrace_wire::{ErrorCode, Id128, TopicPartition, TopicRef};
 
+use crate::access::records::{AclV1, QuotaV1, ScramV1};
 use crate::metadata::{BrokerDefaults, Directory, Endpoint, NodeId, TopicImage};
 
 #[derive(Clone, Debug)]
@@ -65,6 +66,20 @@ pub enum Command {
         changes: Vec<ConfigChange>,
         validate_only: bool,
     },
+    AlterAccess {
+        changes: Vec<AccessChange>,
+        validate_only: bool,
+    },
+}
+
+/// The records that are asked for. Those of one change are stored together or not at all.
+#[derive(Clone, Debug)]
+pub enum AccessChange {
+    Acl(AclV1),
+    User(Vec<ScramV1>),
+    /// Passed over if the cluster has any user.
+    FirstUser(Vec<ScramV1>),
+    Quotas(Vec<QuotaV1>),
 }
 
 #[derive(Clone, Debug)]
@@ -232,6 +247,7 @@ pub enum Outcome {
     ProducerIds(Result<Range<i64>, Refusal>),
     /// Each topic as it was created, as it has grown, or as it was before its deletion.
     Topics(Vec<Result<Arc<TopicImage>, Refusal>>),
+    /// Answers `AlterConfigs` and `AlterAccess`.
     Configs(Vec<Result<(), Refusal>>),
     Heartbeat(Result<Standing, Refusal>),
     /// Answers `AlterIsr`, `ReportLogs`, `ReplicasLost` and `UnregisterBroker`.

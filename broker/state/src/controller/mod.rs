@@ -7,6 +7,7 @@
 //! The [`Controller`] holds what is not worth storing, such as sessions. A node makes a new one each time
 //! it becomes the active controller, and whenever a draft's entry was not committed.
 
+mod access;
 mod brokers;
 mod change;
 mod command;
@@ -25,9 +26,10 @@ mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use access::check_access_level;
 pub use command::{
-    Command, ConfigChange, ConfigEdit, ConfigResource, Elected, Election, Growth, IsrChange, Layout,
-    LogReport, NewTopic, Outcome, Reassignment, Refusal, Registration, Standing, Wants,
+    AccessChange, Command, ConfigChange, ConfigEdit, ConfigResource, Elected, Election, Growth, IsrChange,
+    Layout, LogReport, NewTopic, Outcome, Reassignment, Refusal, Registration, Standing, Wants,
 };
 use millrace_wire::{Id128, TopicPartition};
 pub use notice::Notice;
@@ -173,6 +175,9 @@ impl Draft<'_> {
             Command::DeleteTopics(topics) => Outcome::Topics(self.delete_topics(topics)),
             Command::AlterConfigs { changes, validate_only } => {
                 Outcome::Configs(self.unless_trial(validate_only, |draft| draft.alter_configs(changes)))
+            }
+            Command::AlterAccess { changes, validate_only } => {
+                Outcome::Configs(self.unless_trial(validate_only, |draft| draft.alter_access(changes)))
             }
         }
     }

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet, Vector};
 use millrace_wire::{Id128, TopicId, TopicPartition};
 
+use crate::access::{Acls, Quotas, ScramUsers};
+
 pub type NodeId = i32;
 pub const NO_LEADER: NodeId = -1;
 
@@ -29,6 +31,9 @@ pub struct Image {
     pub dotted_topics: OrdMap<String, TopicId>,
     /// Over all topics.
     pub partition_count: usize,
+    pub acls: Acls,
+    pub scram: ScramUsers,
+    pub quotas: Quotas,
 }
 
 impl Image {

@@ -13,4 +13,6 @@ pub use image::{
 };
 pub use names::{CONSUMER_OFFSETS_TOPIC, TRANSACTION_STATE_TOPIC, is_internal_topic, validate_topic_name};
 pub use records::Record;
-pub use replay::{DELETIONS_REMEMBERED, FEATURE_LEVEL, FOUNDING_LEVEL, ReplayError, TRANSACTIONS_LEVEL};
+pub use replay::{
+    ACCESS_LEVEL, DELETIONS_REMEMBERED, FEATURE_LEVEL, FOUNDING_LEVEL, ReplayError, TRANSACTIONS_LEVEL,
+};

@@ -5,6 +5,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 
 use super::stored::{DecodeError, Stored};
 use super::{BrokerDefaults, BrokerImage, Directory, Endpoint, PartitionImage};
+use crate::access::records::{AclV1, QuotaV1, ScramV1};
 
 macro_rules! records {
     ($($variant:ident($layout:ty) = $tag:expr,)*) => {
@@ -60,6 +61,9 @@ records! {
     ProducerIds(ProducerIdsV1) = (129, 1),
     BrokerRemoved(BrokerRemovedV1) = (130, 1),
     TopicGrowth(TopicGrowthV1) = (131, 1),
+    Acl(AclV1) = (132, 1),
+    Scram(ScramV1) = (133, 1),
+    Quota(QuotaV1) = (134, 1),
 }
 
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq)]

@@ -15,11 +15,13 @@ use super::stored::DecodeError;
 use super::{Image, NodeId, TopicImage};
 
 /// The highest feature level that this release understands. A broker registers with it.
-pub const FEATURE_LEVEL: u16 = TRANSACTIONS_LEVEL;
+pub const FEATURE_LEVEL: u16 = ACCESS_LEVEL;
 /// The level that a new cluster gets. Every release knows it.
 pub const FOUNDING_LEVEL: u16 = 1;
 /// A broker that knows this level can serve transactions.
 pub const TRANSACTIONS_LEVEL: u16 = 2;
+/// A node that knows this level can replay ACLs, SCRAM credentials and quotas.
+pub const ACCESS_LEVEL: u16 = 3;
 /// The bound on [`Image::deleted_topics`].
 pub const DELETIONS_REMEMBERED: usize = 10_000;
 
@@ -37,6 +39,8 @@ pub enum ReplayError {
     DuplicateTopic(String),
     #[error("a record adds partition {1} to topic {0} before the lower ones")]
     PartitionGap(TopicId, u32),
+    #[error("an ACL, credential or quota is of a kind that this release does not know")]
+    UnknownCode,
 }
 
 impl Image {
@@ -73,6 +77,9 @@ impl Image {
                 }
             }
             Record::ProducerIds(block) => self.next_producer_id = block.next,
+            Record::Acl(acl) => self.replay_acl(acl).ok_or(ReplayError::UnknownCode)?,
+            Record::Scram(credential) => self.replay_scram(credential).ok_or(ReplayError::UnknownCode)?,
+            Record::Quota(quota) => self.replay_quota(quota).ok_or(ReplayError::UnknownCode)?,
         }
         Ok(())
     }
@@ -104,6 +111,7 @@ impl Image {
         for (broker, configs) in &self.broker_configs {
             put(BrokerConfigsV1 { broker: *broker, configs: pairs(configs) }.into());
         }
+        self.access_records().for_each(&mut put);
         for deleted in &self.deletion_order {
             put(TopicDeletedV1 { id: deleted.0.0 }.into());
         }

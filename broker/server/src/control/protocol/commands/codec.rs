@@ -95,6 +95,9 @@ pub fn seal(command: Command) -> Vec<u8> {
             };
             sealed(&AlterConfigsV1 { changes: changes.into_iter().map(change).collect(), validate_only })
         }
+        Command::AlterAccess { changes, validate_only } => {
+            sealed(&AlterAccessV1 { changes: convert(changes), validate_only })
+        }
     }
 }
 
@@ -181,6 +184,10 @@ pub fn decode(envelope: &Envelope<'_>) -> Result<Command, DecodeError> {
                 TopicRefV1::Id(id) => TopicRef::Id(TopicId(Id128(id))),
             };
             Command::DeleteTopics(DeleteTopicsV1::decode(envelope)?.topics.into_iter().map(topic).collect())
+        }
+        AlterAccessV1::TAG => {
+            let AlterAccessV1 { changes, validate_only } = Stored::decode(envelope)?;
+            Command::AlterAccess { changes: convert(changes), validate_only }
         }
         _ => {
             let AlterConfigsV1 { changes, validate_only } = Stored::decode(envelope)?;

@@ -3,8 +3,9 @@
 mod codec;
 
 pub use codec::{decode, seal};
+use millrace_state::access::records::{AclV1, QuotaV1, ScramV1};
 use millrace_state::controller::{
-    Command, ConfigEdit, ConfigResource, Growth, IsrChange, Layout, LogReport, Wants,
+    AccessChange, Command, ConfigEdit, ConfigResource, Growth, IsrChange, Layout, LogReport, Wants,
 };
 use millrace_state::metadata::records::BrokerV1;
 use millrace_wire::{Id128, TopicId, TopicPartition};
@@ -26,6 +27,7 @@ tags! {
     CreatePartitionsV1 = (340, 1),
     DeleteTopicsV1 = (341, 1),
     AlterConfigsV1 = (342, 1),
+    AlterAccessV1 = (343, 1),
 }
 
 /// A topic's id and a partition's index.
@@ -188,6 +190,20 @@ enum EditV1 {
     Subtract(String, String),
 }
 
+#[derive(Archive, Serialize, Deserialize)]
+struct AlterAccessV1 {
+    changes: Vec<AccessChangeV1>,
+    validate_only: bool,
+}
+
+#[derive(Archive, Serialize, Deserialize)]
+enum AccessChangeV1 {
+    Acl(AclV1),
+    User(Vec<ScramV1>),
+    FirstUser(Vec<ScramV1>),
+    Quotas(Vec<QuotaV1>),
+}
+
 /// Converts in both directions. Each line gives one shape of the value in memory, and on the wire.
 macro_rules! mirror {
     ($($own:ty, $layout:ty { $([$($ours:tt)*] <=> [$($theirs:tt)*],)* })*) => {$(
@@ -231,6 +247,12 @@ mirror! {
     ConfigResource, ResourceV1 {
         [ConfigResource::Topic(name)] <=> [ResourceV1::Topic(name)],
         [ConfigResource::Broker(id)] <=> [ResourceV1::Broker(id)],
+    }
+    AccessChange, AccessChangeV1 {
+        [AccessChange::Acl(record)] <=> [AccessChangeV1::Acl(record)],
+        [AccessChange::User(records)] <=> [AccessChangeV1::User(records)],
+        [AccessChange::FirstUser(records)] <=> [AccessChangeV1::FirstUser(records)],
+        [AccessChange::Quotas(records)] <=> [AccessChangeV1::Quotas(records)],
     }
     ConfigEdit, EditV1 {
         [ConfigEdit::Set(value)] <=> [EditV1::Set(value)],

@@ -10,6 +10,7 @@ pub mod groups;
 pub mod markers;
 pub mod records;
 pub mod requests;
+pub mod sasl;
 pub mod transactions;
 
 use std::time::{Duration, Instant, SystemTime};

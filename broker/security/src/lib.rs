@@ -2,6 +2,7 @@
 
 mod principal;
 mod protocol;
+pub mod sasl;
 
 pub use principal::Principal;
 pub use protocol::Protocol;

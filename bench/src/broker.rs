@@ -86,6 +86,9 @@ impl Broker {
             }
             if spec.system == System::Kafka {
                 lines.push(kafka::settings(spec, rig.broker_cpus.len()));
+            } else {
+                // On, as it is by default, so that its cost is measured.
+                lines.push("http.listener=127.0.0.1:0".to_owned());
             }
             lines.extend(spec.settings.iter().map(|(key, value)| format!("{key}={value}")));
             let home = folder.join(id.to_string());

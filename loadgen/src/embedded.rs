@@ -115,5 +115,5 @@ pub fn serve(folder: PathBuf, overrides: &[String]) -> ExitCode {
         }
         process::exit(1);
     });
-    millrace_server::run(None, &[overrides, &own].concat())
+    millrace_server::run(None, &[&["http.listener=".to_owned()], overrides, &own].concat())
 }

@@ -42,7 +42,7 @@ impl Setup {
         self
     }
 
-    /// Drops an override, such as one of the defaults: `listeners`, `log.dirs` and `num.shards`.
+    /// Drops an override, such as one of the defaults: `listeners`, `log.dirs`, `num.shards`, `http.listener`.
     pub fn unset(mut self, key: &str) -> Self {
         self.overrides.remove(key);
         self
@@ -80,7 +80,7 @@ impl Setup {
     /// Runs `millrace controller`, without the default overrides.
     pub fn controller(mut self) -> Self {
         self.subcommand = "controller";
-        self.overrides.clear();
+        self.overrides.retain(|key, _| key == "http.listener");
         self
     }
 
@@ -147,6 +147,7 @@ impl Broker {
         .set("listeners", "PLAINTEXT://127.0.0.1:0")
         .set("log.dirs", data.display())
         .set("num.shards", 2)
+        .set("http.listener", "")
     }
 
     #[track_caller]
@@ -161,6 +162,16 @@ impl Broker {
 
     pub fn port(&self) -> u16 {
         self.address.rsplit_once(':').and_then(|(_, port)| port.parse().ok()).expect("the address has a port")
+    }
+
+    /// `HOST:PORT` of the HTTP listener, which is off unless the test sets `http.listener`.
+    #[track_caller]
+    pub fn http_address(&self) -> String {
+        wait_for("the HTTP listener", || {
+            let log = self.log();
+            let line = log.split_once("HTTP is at ")?.1.split_once('\n')?.0;
+            Some(line.split_once("://")?.1.trim_end_matches(|c: char| !c.is_ascii_digit()).to_owned())
+        })
     }
 
     pub fn client(&self) -> Client {

@@ -11,6 +11,7 @@
 //!   cannot pass for a gap.
 
 mod aborted;
+mod age;
 mod append;
 mod checkpoint;
 mod compaction;

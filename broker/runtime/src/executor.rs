@@ -38,6 +38,7 @@ pub(crate) struct Executor {
     ready: RefCell<VecDeque<Runnable>>,
     doorbell: Arc<Doorbell>,
     slice_ends: Cell<Instant>,
+    pub(crate) polled_at: Cell<Instant>,
     runs: Cell<u64>,
 }
 
@@ -106,6 +107,7 @@ impl Executor {
             ready: RefCell::default(),
             doorbell: Arc::new(Doorbell { woken: SegQueue::new(), asleep: AtomicBool::new(false), eventfd }),
             slice_ends: Cell::new(Instant::now()),
+            polled_at: Cell::new(Instant::now()),
             runs: Cell::new(0),
         }));
         Ok(CURRENT.with(|current| *current.get_or_init(|| executor)))
@@ -134,6 +136,7 @@ impl Executor {
         while now < self.slice_ends.get() {
             let Some(runnable) = self.ready.borrow_mut().pop_front() else { break };
             self.runs.update(|runs| runs + 1);
+            self.polled_at.set(now);
             runnable.run();
             now = Instant::now();
         }

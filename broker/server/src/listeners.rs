@@ -29,13 +29,15 @@ impl Bound {
     pub fn listen(self, config: &BrokerConfig) -> Result<(TcpListener, Endpoint), String> {
         match rustix::net::listen(&self.socket, config.socket_listen_backlog) {
             Ok(()) => Ok((self.socket.into(), self.advertised)),
-            Err(error) => Err(explain(&self.address.ip().to_string(), self.address.port(), &error.into())),
+            Err(error) => {
+                Err(explain("listeners", &self.address.ip().to_string(), self.address.port(), &error.into()))
+            }
         }
     }
 }
 
 pub fn bind(config: &BrokerConfig, listener: &Listener) -> Result<Bound, String> {
-    bind_one(config, listener).map_err(|error| explain(&listener.host, listener.port, &error))
+    bind_one(config, listener).map_err(|error| explain("listeners", &listener.host, listener.port, &error))
 }
 
 fn bind_address(address: SocketAddr) -> io::Result<OwnedFd> {
@@ -46,14 +48,19 @@ fn bind_address(address: SocketAddr) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
-fn bind_one(config: &BrokerConfig, listener: &Listener) -> io::Result<Bound> {
-    let socket = match listener.host.as_str() {
-        "" => match bind_host("::", listener.port) {
-            Err(error) if error.kind() != io::ErrorKind::AddrInUse => bind_host("0.0.0.0", listener.port),
+/// An empty host stands for every interface.
+pub fn bind_socket(host: &str, port: u16) -> io::Result<OwnedFd> {
+    match host {
+        "" => match bind_host("::", port) {
+            Err(error) if error.kind() != io::ErrorKind::AddrInUse => bind_host("0.0.0.0", port),
             other => other,
         },
-        host => bind_host(host, listener.port),
-    }?;
+        host => bind_host(host, port),
+    }
+}
+
+fn bind_one(config: &BrokerConfig, listener: &Listener) -> io::Result<Bound> {
+    let socket = bind_socket(&listener.host, listener.port)?;
     // Accepted sockets inherit the sizes. Left unset, the kernel tunes them to each connection.
     if let Some(bytes) = config.socket_receive_buffer_bytes {
         sockopt::set_socket_recv_buffer_size(&socket, bytes)?;
@@ -75,16 +82,16 @@ fn bind_host(host: &str, port: u16) -> io::Result<OwnedFd> {
     bind_address(address.ok_or(io::ErrorKind::AddrNotAvailable)?)
 }
 
-fn explain(host: &str, port: u16, error: &io::Error) -> String {
+pub fn explain(key: &str, host: &str, port: u16, error: &io::Error) -> String {
     let why = match error.kind() {
         io::ErrorKind::AddrInUse => format!(
             "port {port} is already in use. Stop the program that holds it (`ss -ltnp 'sport = {port}'` shows it), \
-             or choose another port in listeners"
+             or choose another port in {key}"
         ),
         io::ErrorKind::PermissionDenied => {
-            format!("this user may not bind port {port}. Choose a port from 1024 up in listeners")
+            format!("this user may not bind port {port}. Choose a port from 1024 up in {key}")
         }
-        _ => format!("{error}. In listeners, name an address of this machine"),
+        _ => format!("{error}. In {key}, name an address of this machine"),
     };
     format!("cannot listen on {}:{port}: {why}", host.escape_debug())
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 
+use futures_channel::oneshot;
 use futures_util::task::AtomicWaker;
 use millrace_runtime::Mailbox;
 use millrace_state::metadata::{Image, NodeId};
@@ -44,6 +45,20 @@ impl Default for Door {
     fn default() -> Self {
         Self { mailbox: Mailbox::new(MAILBOX_JOBS), connections: AtomicUsize::new(0) }
     }
+}
+
+/// Runs `work` on a shard, for a thread that is none.
+pub async fn on_shard<T: Send + 'static, F: Future<Output = T> + 'static>(
+    door: &Door,
+    work: impl FnOnce(Rc<Shard>) -> F + Send + 'static,
+) -> Result<T, oneshot::Canceled> {
+    let (reply, result) = oneshot::channel();
+    let job = move |shard: &Rc<Shard>| {
+        let working = work(shard.clone());
+        millrace_runtime::spawn(async move { drop(reply.send(working.await)) });
+    };
+    door.mailbox.send(Box::new(job)).await;
+    result.await
 }
 
 /// The newest image from the control thread. A later one replaces one that has not been taken.

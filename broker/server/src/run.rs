@@ -3,7 +3,6 @@
 use std::error::Error;
 use std::path::Path;
 use std::process::ExitCode;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
@@ -12,16 +11,16 @@ use futures_lite::future::{block_on, or, pending};
 use millrace_runtime::{self as runtime, ShardThread};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
-use tracing::{Level, info, warn};
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
+use tracing::{info, warn};
 
 use crate::config::{self, BrokerConfig, Loaded};
 use crate::control::{self, ControlError};
 use crate::descriptors::Descriptors;
 use crate::folders::Claim;
+use crate::http;
 use crate::listeners::{self, Bound};
-use crate::node::{Door, ImageInbox, Node};
+use crate::logging::{self, ALWAYS};
+use crate::node::{Door, ImageInbox, Node, on_shard};
 use crate::shard::{Applier, Shard, ShardId};
 
 type Failure = Box<dyn Error>;
@@ -44,16 +43,13 @@ pub fn run_controller(file: Option<&Path>, overrides: &[String]) -> ExitCode {
 }
 
 fn report(node: impl FnOnce() -> Result<(), Failure>) -> ExitCode {
-    // A log that can't be written is no reason to stop serving.
-    let logger = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
-    // The Raft library narrates its inner state, which tells an operator nothing. Its fatal errors are reported.
-    let levels = Targets::new().with_default(Level::INFO).with_target("openraft", LevelFilter::OFF);
-    let _ = logger.log_internal_errors(false).finish().with(levels).try_init();
     abort_on_panic();
     match node() {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
-            tracing::error!("{failure}");
+            // Settings that can't be read say nothing about the log either.
+            logging::start(BrokerConfig::default().logging);
+            failure.to_string().lines().for_each(|line| tracing::error!("{line}"));
             ExitCode::FAILURE
         }
     }
@@ -69,6 +65,7 @@ fn abort_on_panic() {
 }
 
 fn serve(Loaded { config, notices, warnings, .. }: Loaded) -> Result<(), Failure> {
+    logging::start(config.logging);
     let signal = stop_signal()?;
     notices.iter().for_each(|notice| info!("{notice}"));
     warnings.iter().for_each(|warning| warn!("{warning}"));
@@ -81,20 +78,25 @@ fn serve(Loaded { config, notices, warnings, .. }: Loaded) -> Result<(), Failure
     let for_nodes = config.quorum.listener.as_ref().map(bind).transpose()?;
     let controller_address = for_nodes.as_ref().map(|it| it.address);
     let for_nodes = for_nodes.map(|it| it.listen(&config)).transpose()?;
+    let context = http::Context::new(config.clone(), &cpus);
+    http::start(&context, &descriptors)?;
     let (threads, handovers) = start_shards(&config, &cpus)?;
     let claim = Claim::new(&config.log_dirs, &config.metadata_log_dir, config.node_id)?;
     // It outlives the control thread.
     let hold = claim.hold();
     let (mut control_thread, arrival) = control::start(&config.quorum, claim, for_nodes)?;
     let control = control_thread.control();
+    context.note_control(control.clone());
 
     let (mut broker, mut is_serving) = (None, false);
     let life = async {
         let folders = arrival.enter().await?;
         let (version, id, cluster) = (env!("CARGO_PKG_VERSION"), folders.node_id, folders.cluster_id);
+        context.note_joined(id);
         if !config.quorum.roles.broker {
+            context.note_serving(None);
             info!("Millrace {version}, controller {id} of cluster {cluster}");
-            controller_address.inspect(|address| info!("listening on {address}"));
+            controller_address.inspect(|address| info!(target: ALWAYS, "listening on {address}"));
             return pending().await;
         }
         let inbox = Arc::new(ImageInbox::default());
@@ -118,14 +120,16 @@ fn serve(Loaded { config, notices, warnings, .. }: Loaded) -> Result<(), Failure
         let addresses: Vec<_> = bound.iter().map(|listener| listener.address).collect();
         open_for_clients(broker.insert(node), inbox, bound).await?;
         is_serving = true;
+        context.note_serving(broker.clone());
         info!("Millrace {version}, node {id} of cluster {cluster}, with io_uring shards on CPUs {cpus:?}");
         controller_address.inspect(|address| info!("other nodes join at {address}"));
-        addresses.iter().for_each(|address| info!("listening on {address}"));
+        addresses.iter().for_each(|address| info!(target: ALWAYS, "listening on {address}"));
         pending().await
     };
     let failure = async { Err(control_thread.failure().await.into()) };
     let ended: Result<(), Failure> = block_on(or(failure, or(async { Ok(signal.await?) }, life)));
 
+    context.note_stopping();
     if ended.is_ok() {
         info!("stopping");
         if is_serving {
@@ -169,19 +173,6 @@ async fn open_for_clients(
         }
     });
     Ok(on_shard(&node.doors[0], async move |shard| listeners::accept(&shard, bound)).await??)
-}
-
-async fn on_shard<T: Send + 'static, F: Future<Output = T> + 'static>(
-    door: &Door,
-    work: impl FnOnce(Rc<Shard>) -> F + Send + 'static,
-) -> Result<T, oneshot::Canceled> {
-    let (reply, result) = oneshot::channel();
-    let job = move |shard: &Rc<Shard>| {
-        let working = work(shard.clone());
-        runtime::spawn(async move { drop(reply.send(working.await)) });
-    };
-    door.mailbox.send(Box::new(job)).await;
-    result.await
 }
 
 /// Returns the number of partitions that did not close cleanly.

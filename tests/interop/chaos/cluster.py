@@ -50,6 +50,7 @@ class Node:
             "min.insync.replicas": layout.min_in_sync,
             "transaction.state.log.min.isr": layout.min_in_sync,
             "log.dirs": self.folder,
+            "http.listener": "",
         }
         overrides = [word for key in settings for word in ("--override", f"{key}={settings[key]}")]
         self._command = [*cluster.network.enter[node_id], MILLRACE, "server", *overrides]

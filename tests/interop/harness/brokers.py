@@ -55,7 +55,7 @@ class Broker:
 class Millrace(Broker):
     def start(self):
         # Two shards on any machine, so that requests cross between them.
-        own = {"listeners": f"PLAINTEXT://{self.address}", "num.shards": 2}
+        own = {"listeners": f"PLAINTEXT://{self.address}", "num.shards": 2, "http.listener": ""}
         self._launch([MILLRACE], own | self.settings)
         line = self.process.wait_for_log("listening on ")
         self.port = int(re.search(r"listening on [\d.]+:(\d+)", line)[1])

@@ -18,6 +18,7 @@ class Node:
         self.folder = file.with_suffix("")
         self.process = None
         own = {"dataDir" if command == "controller" else "log.dirs": self.folder}
+        settings = {"http.listener": ""} | settings
         file.write_text("".join(f"{key}={value}\n" for key, value in (settings | own).items()))
 
     def launch(self):

@@ -70,11 +70,13 @@ fn nodes(args: &Args) -> anyhow::Result<Vec<Node>> {
     let quorum = format!(
         "controller.quorum.voters={CONTROLLER_ID}@{controller}\ncontroller.listener.names=CONTROLLER\n"
     );
-    let settings = format!("{quorum}listeners=CONTROLLER://{controller}\n");
+    let settings = format!("{quorum}listeners=CONTROLLER://{controller}\nhttp.listener=127.0.0.1:0\n");
     let mut nodes = vec![Node::new(&args.dir, "controller", CONTROLLER_ID, &settings, &[])?];
     for id in 0..args.brokers {
         let port = if args.port == 0 { 0 } else { args.port + id };
-        let settings = format!("{quorum}listeners=PLAINTEXT://127.0.0.1:{port}\n");
+        // The first broker tries the default port, and goes on if that is taken.
+        let http = if id == 0 && port != 0 { "" } else { "http.listener=127.0.0.1:0\n" };
+        let settings = format!("{quorum}listeners=PLAINTEXT://127.0.0.1:{port}\n{http}");
         nodes.push(Node::new(&args.dir, "broker", id.into(), &settings, &args.overrides)?);
     }
     Ok(nodes)

@@ -112,7 +112,9 @@ impl Node {
         }
         let log = self.recent_log();
         let address = log.split_once("listening on ").and_then(|(_, rest)| rest.split_once('\n'));
-        address.map(|(address, _)| self.state = State::Running(address.to_owned())).is_some()
+        // A log in JSON closes its line after the port.
+        let address = address.map(|(line, _)| line.trim_end_matches(|last: char| !last.is_ascii_digit()));
+        address.map(|address| self.state = State::Running(address.to_owned())).is_some()
     }
 
     pub fn recent_log(&self) -> String {

@@ -49,6 +49,8 @@ pub struct BrokerConfig {
     pub max_request_partitions: usize,
     pub groups: GroupSettings,
     pub transactions: super::TransactionSettings,
+    pub http: super::HttpSettings,
+    pub logging: super::LoggingSettings,
     pub quorum: QuorumSettings,
     pub replication: ReplicationSettings,
     /// The known settings of the file and the overrides, as written.
@@ -104,6 +106,8 @@ impl BrokerConfig {
             cleaner_dedupe_buffer_bytes: input.number("log.cleaner.dedupe.buffer.size"),
             max_fetch_sessions: input.number("max.incremental.fetch.session.cache.slots"),
             max_request_partitions: input.number("max.request.partition.size.limit"),
+            http: super::HttpSettings::read(input)?,
+            logging: super::LoggingSettings::read(input),
             groups: GroupSettings::read(input)?,
             transactions: super::TransactionSettings::read(input),
             written: input.known.clone(),

@@ -4,6 +4,7 @@
 
 mod broker;
 mod groups;
+mod http;
 mod input;
 mod listeners;
 mod quorum;
@@ -17,6 +18,7 @@ use std::path::{Path, PathBuf};
 
 pub use broker::BrokerConfig;
 pub use groups::{GroupSettings, MigrationPolicy};
+pub use http::{HttpSettings, LoggingSettings};
 use input::Input;
 pub use listeners::Listener;
 use millrace_wire::properties::PropertiesError;

@@ -27,6 +27,7 @@ use replies::Replies;
 
 use crate::caller::Caller;
 use crate::handlers::{self, Call, api_versions, fetch, produce};
+use crate::metrics::{self, Event, Kind};
 use crate::shard::Shard;
 
 /// How long a large request keeps its memory while the client leaves earlier replies unread.
@@ -82,6 +83,7 @@ pub async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: SocketAddr, listen
         Err(error) => error.into(),
     };
     if let Closing::Because(reason) = closing {
+        metrics::count(Event::DroppedConnection);
         shard.complaints.warn(format_args!("closed the connection from {peer}: {reason}"));
     }
 }
@@ -168,6 +170,7 @@ impl Connection<'_> {
     async fn produce(&self, head: RequestHead, frame: Frame) -> Result<(), Closing> {
         let RequestHead { version, correlation_id, .. } = head;
         drop(head);
+        let began = runtime::polled_at();
         let request = millrace_wire::produce::decode_request(frame.bytes, version)?;
         self.check_entries(request.topics.iter().map(|topic| topic.partitions.len()))?;
         let appending = produce::begin(self.shard, &self.caller, request, version).await;
@@ -175,6 +178,7 @@ impl Connection<'_> {
         // A task of its own gives the memory back even while the client leaves earlier replies unread.
         runtime::spawn(async move {
             place.fill(appending.finish(frame.permit, correlation_id, version).await);
+            metrics::note_request(Kind::Api(ApiKey::Produce), runtime::polled_at() - began);
         });
         Ok(())
     }
@@ -205,7 +209,9 @@ impl Connection<'_> {
             Some(permit) => Some((permit, self.shard.memory.room_to_decode(body.len()).await)),
             None => None,
         };
+        let began = std::time::Instant::now();
         let reply = handlers::dispatch(&call, api, correlation_id, body).await?;
+        metrics::note_request(Kind::Api(api), began.elapsed());
         drop(permit);
         self.send(reply).await
     }

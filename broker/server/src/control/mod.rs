@@ -29,6 +29,7 @@ mod recovery;
 mod seat;
 mod service;
 mod session;
+mod standing;
 #[cfg(test)]
 mod tests;
 

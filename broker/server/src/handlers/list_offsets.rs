@@ -64,7 +64,9 @@ pub async fn handle(call: &Call, request: ListOffsetsRequest) -> ListOffsetsResp
             .with_name(topic.name.clone())
             .with_partitions(partitions.collect())
     });
-    ListOffsetsResponse::default().with_topics(topics.collect())
+    let mut response = ListOffsetsResponse::default().with_topics(topics.collect());
+    crate::metrics::lag::add_times(&call.shard, &request, &mut response).await;
+    response
 }
 
 fn first_version_with(timestamp: i64) -> i16 {

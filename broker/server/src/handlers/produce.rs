@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::{Bytes, BytesMut};
 use futures_channel::oneshot;
 use futures_util::FutureExt;
+use kafka_protocol::messages::ApiKey;
 use millrace_runtime::{Permit, now_ms, pause};
 use millrace_state::metadata::is_internal_topic;
 use millrace_wire::batch::{self, BatchHeader, Compression, Rejection};
@@ -17,6 +18,7 @@ use super::by_owner::ByOwner;
 use super::verification::{self, Transaction};
 use crate::caller::Caller;
 use crate::connection::Closing;
+use crate::metrics::{self, Kind};
 use crate::partition::CommitListener;
 use crate::replica_log::Acks;
 use crate::shard::{PlacedTopic, Shard, ShardId};
@@ -212,6 +214,9 @@ impl Outcomes {
             log_start_offset = partition.log().start_offset();
             let appended = partition.append(batch, &header, acks, now_ms);
             let (appended, ticket) = appended.map_err(|refusal| (refusal.code, Some(refusal.message)))?;
+            if !appended.duplicate {
+                metrics::note_produced(partition.id.topic, &header);
+            }
             partition.await_verdict(ticket, timeout_ms, self.clone(), tag);
             if let Some(written) = written {
                 partition.await_verdict(ticket.with_acks(Acks::Leader), timeout_ms, written.clone(), tag);
@@ -313,6 +318,8 @@ impl Appending {
                 }
             }
         }
+        let errors = self.topics.iter().flat_map(|topic| &topic.partitions).filter_map(|it| it.error);
+        errors.for_each(|error| metrics::note_error(Kind::Api(ApiKey::Produce), error));
         if self.wants_reply {
             return Ok(produce::encode_response(correlation_id, version, &self.topics));
         }

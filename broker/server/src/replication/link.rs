@@ -283,6 +283,7 @@ async fn write(
     records: Bytes,
 ) -> (TopicPartition, Result<(), FollowError>) {
     runtime::pause().await;
+    crate::metrics::note_copied(records.len());
     let outcome = partition.replica().follow(asked, &answer, records, now_ms()).await;
     partition.settle();
     (partition.id, outcome)

@@ -66,6 +66,7 @@ impl Shard {
         let before = self.view.replace(after);
         coordinator::apply_image(self, &before.image);
         transactions::apply_image(self);
+        crate::metrics::apply_image(self, &before.image);
     }
 
     /// Returns how many failed.

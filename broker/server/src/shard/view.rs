@@ -58,6 +58,11 @@ impl PlacedTopic {
         home.map(|home| home.shard).ok_or(ErrorCode::NotLeaderOrFollower)
     }
 
+    /// The index of the log folder that holds a partition.
+    pub fn log_dir(&self, partition: i32) -> Option<usize> {
+        Some(self.homes.get(partition as usize)?.as_ref()?.log_dir)
+    }
+
     /// The partitions that this broker holds, each with the index of its log folder.
     pub fn log_dirs(&self) -> impl Iterator<Item = (i32, usize)> {
         self.homes.iter().zip(0..).filter_map(|(home, partition)| Some((partition, home.as_ref()?.log_dir)))

@@ -22,6 +22,7 @@ mod env;
 mod offset_requests;
 mod offsets;
 mod pending;
+mod progress;
 pub mod records;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -33,6 +34,7 @@ pub use assignor::Assignor;
 pub use config::{GroupConfig, MigrationPolicy};
 pub use coordinator::{Coordinator, Loader};
 pub use env::{Caller, Output, Reply, Ticket, Time};
+pub use progress::Progress;
 pub use topics::TopicChanges;
 pub use transactions::answer_txn_offset_commit;
 

@@ -4,6 +4,7 @@
 
 mod broker;
 mod broker_cluster;
+mod broker_http;
 mod broker_ignored;
 mod broker_refused;
 mod broker_transactions;
@@ -30,6 +31,7 @@ pub static BROKER: LazyLock<Table> = LazyLock::new(|| {
         broker::SECTIONS,
         broker_cluster::SECTIONS,
         broker_transactions::SECTIONS,
+        broker_http::SECTIONS,
         broker_ignored::SECTIONS,
         broker_refused::SECTIONS,
     ])

@@ -24,6 +24,7 @@ pub use session::Sessions;
 
 use super::by_owner::ByOwner;
 use crate::caller::Caller;
+use crate::metrics::{self, Kind};
 use crate::replica_log::Reader;
 use crate::shard::Shard;
 
@@ -48,7 +49,10 @@ pub async fn handle(
 ) -> Response {
     let mut session = match sessions.open(shard, &request, version >= FIRST_VERSION_WITH_TOPIC_IDS) {
         Ok(session) => session,
-        Err(code) => return Response { error: Some(code), ..Response::default() },
+        Err(code) => {
+            metrics::note_error(Kind::of_fetch(request.replica_id >= 0), code);
+            return Response { error: Some(code), ..Response::default() };
+        }
     };
     let reader = match request.replica_id {
         id @ 0.. => Reader::Follower { id, broker_epoch: request.replica_epoch },
@@ -68,7 +72,8 @@ pub async fn handle(
     let config = &shard.node.config;
     let max_bytes = (max_bytes.max(0) as usize).min(config.fetch_max_bytes).min(MAX_RESPONSE_BYTES) as u32;
     let min_bytes = (min_bytes.max(0) as usize).min(config.fetch_max_bytes) as u64;
-    let deadline = Instant::now() + Duration::from_millis(max_wait_ms.max(0) as u64);
+    let (began, kind) = (Instant::now(), Kind::of_fetch(is_follower));
+    let deadline = began + Duration::from_millis(max_wait_ms.max(0) as u64);
 
     let mut readings = Readings::default();
     let mut tally = Tally { bytes: 0, ranges: 0, lease: Lease::new(shard), is_final: false };
@@ -95,7 +100,8 @@ pub async fn handle(
             break;
         }
     }
-    let mut response = assemble(&mut session, readings, max_bytes, read_committed);
+    let mut response = assemble(&mut session, readings, max_bytes, read_committed, kind);
+    metrics::note_request(kind, began.elapsed());
     response.lease = Some(tally.lease);
     sessions.keep(session);
     response
@@ -168,7 +174,13 @@ fn is_urgent_for_follower(shard: &Shard, told: Option<(i64, i64)>, reading: &Rea
 }
 
 /// Applies the response's byte limit, which each owner had all of, and leaves out what the client knows.
-fn assemble(session: &mut Session, readings: Readings, max_bytes: u32, read_committed: bool) -> Response {
+fn assemble(
+    session: &mut Session,
+    readings: Readings,
+    max_bytes: u32,
+    read_committed: bool,
+    kind: Kind,
+) -> Response {
     let mut response = Response { session_id: session.id, ..Response::default() };
     let mut room = max_bytes;
     let mut served = Vec::new();
@@ -196,6 +208,12 @@ fn assemble(session: &mut Session, readings: Readings, max_bytes: u32, read_comm
                     room = room.saturating_sub(size);
                     partition.records_bytes = size;
                     partition.aborted = read_committed.then_some(reading.aborted);
+                    metrics::note_fetched(
+                        kind,
+                        reading.topic,
+                        size,
+                        reading.next_offset - entry.asked.fetch_offset,
+                    );
                     response.records.push(reading.records);
                 }
                 partition.high_watermark = reading.high_watermark;
@@ -213,6 +231,7 @@ fn assemble(session: &mut Session, readings: Readings, max_bytes: u32, read_comm
                 }
             }
         }
+        partition.error.inspect(|&error| metrics::note_error(kind, error));
         let told = Some((partition.high_watermark, partition.log_start_offset));
         let is_news = std::mem::replace(&mut entry.told, told) != told;
         let has_records = partition.records_bytes > 0;

@@ -61,6 +61,9 @@ pub struct Reading {
     /// The end of what this reader may have.
     pub limit_offset: i64,
     pub records: Slice<File>,
+    /// The offset that follows them.
+    pub next_offset: i64,
+    pub topic: TopicId,
     /// The producer and first offset of each aborted transaction among them.
     pub aborted: Vec<(i64, i64)>,
     pub detour: Option<Detour>,
@@ -152,6 +155,8 @@ async fn read(
         log_start_offset: partition.log().start_offset(),
         limit_offset,
         records: Slice::Empty,
+        next_offset: asked.fetch_offset,
+        topic: partition.id.topic,
         aborted: Vec::new(),
         detour,
         held_back: false,
@@ -217,6 +222,7 @@ async fn fill(
         // An empty read that no limit explains has met a gap that compaction left at the end.
         reading.held_back =
             next_offset < reading.limit_offset && !(records.is_empty() && allowance.first_is_free);
+        reading.next_offset = next_offset;
         reading.records = match records {
             Slice::File { file, position, len } if len <= COPIED_RANGE_BYTES || !allowance.may_hold_files => {
                 let copy = RingDisk.read_at(&file, position, len as usize).await;

@@ -138,6 +138,10 @@ impl ClassicGroup {
         self.phase == Phase::Stable
     }
 
+    pub fn member_count(&self) -> usize {
+        self.roster.len()
+    }
+
     pub fn has_pending_members(&self) -> bool {
         !self.pending.is_empty()
     }

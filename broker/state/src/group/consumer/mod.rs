@@ -125,6 +125,10 @@ impl ConsumerGroup {
         self.members.is_empty()
     }
 
+    pub fn member_count(&self) -> usize {
+        self.members.len()
+    }
+
     pub fn size_bytes(&self) -> usize {
         // A partition is listed in a target, in a holding and among the owners.
         self.members_bytes + self.owners.len() * 2 * ITEM_OVERHEAD_BYTES + self.subscriptions.matches_bytes()

@@ -1,0 +1,32 @@
+//! `/metrics`.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use millrace_http::Snapshot;
+use millrace_http::metrics::{CONTENT_TYPE, Groups, Phase, render};
+
+use super::Context;
+use crate::metrics::lag;
+
+pub async fn answer(State(context): State<Arc<Context>>) -> Response {
+    let page = context.page.get(page(context.clone())).await;
+    ([(header::CONTENT_TYPE, CONTENT_TYPE), (header::CACHE_CONTROL, "no-store")], page).into_response()
+}
+
+async fn page(context: Arc<Context>) -> Bytes {
+    let snapshot = context.snapshot().await;
+    let groups = groups(&context, &snapshot).await;
+    render(&snapshot, &groups, context.config.http.page_limits).into()
+}
+
+async fn groups(context: &Context, snapshot: &Snapshot) -> Arc<Groups> {
+    // Work for a stuck shard would only pile up.
+    let all_answer =
+        snapshot.phase == Phase::Serving && snapshot.shards.iter().all(|it| it.stalled_seconds == 0.0);
+    let Some(node) = context.node().filter(|_| all_answer).cloned() else { return Arc::default() };
+    context.groups.get(async move { Arc::new(lag::of_groups(&node).await) }).await
+}

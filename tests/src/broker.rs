@@ -42,6 +42,11 @@ impl Setup {
         self
     }
 
+    pub fn set_all(mut self, settings: impl IntoIterator<Item = (String, String)>) -> Self {
+        self.overrides.extend(settings);
+        self
+    }
+
     /// Drops an override, such as one of the defaults: `listeners`, `log.dirs`, `num.shards`, `http.listener`.
     pub fn unset(mut self, key: &str) -> Self {
         self.overrides.remove(key);

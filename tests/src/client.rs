@@ -8,11 +8,14 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+use millrace_security::tls;
+use rustls::ClientConnection;
 
 use crate::{PATIENCE, text};
 
 pub struct Client {
     stream: TcpStream,
+    tls: Option<ClientConnection>,
     next_correlation_id: i32,
 }
 
@@ -36,7 +39,45 @@ impl Client {
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.set_write_timeout(Some(PATIENCE))?;
-        Ok(Self { stream, next_correlation_id: 1 })
+        Ok(Self { stream, tls: None, next_correlation_id: 1 })
+    }
+
+    /// `settings` are Kafka's `ssl.*`.
+    #[track_caller]
+    pub fn connect_tls(address: &str, settings: &[(String, String)]) -> Self {
+        Self::try_connect_tls(address, settings).expect("the broker accepts a TLS connection")
+    }
+
+    /// In TLS 1.3 a client hears that its certificate was refused only when it reads.
+    pub fn try_connect_tls(address: &str, settings: &[(String, String)]) -> io::Result<Self> {
+        let get = |key: &str| settings.iter().rfind(|(name, _)| name == key).map(|(_, value)| value.clone());
+        let config = tls::client_config(&get).expect("the settings are valid");
+        let (host, _) = address.rsplit_once(':').expect("the address has a port");
+        let mut tls = ClientConnection::new(config, tls::server_name(host)?).map_err(io::Error::other)?;
+        let mut client = Self::try_connect(address)?;
+        while tls.is_handshaking() || tls.wants_write() {
+            tls.complete_io(&mut client.stream).map_err(tls::explain_io)?;
+        }
+        client.tls = Some(tls);
+        Ok(client)
+    }
+
+    pub fn tls(&mut self) -> &mut ClientConnection {
+        self.tls.as_mut().expect("the connection has TLS")
+    }
+
+    /// Through TLS, if the connection has it.
+    pub fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let Some(tls) = &mut self.tls else { return self.stream.write_all(bytes) };
+        let mut stream = rustls::Stream::new(tls, &mut self.stream);
+        stream.write_all(bytes).and_then(|()| stream.flush())
+    }
+
+    fn read_exact(&mut self, bytes: &mut [u8]) -> io::Result<()> {
+        match &mut self.tls {
+            Some(tls) => rustls::Stream::new(tls, &mut self.stream).read_exact(bytes),
+            None => self.stream.read_exact(bytes),
+        }
     }
 
     /// For bytes that no codec would write.
@@ -61,7 +102,7 @@ impl Client {
 
     pub fn try_send<R: Request>(&mut self, request: &R, version: i16) -> io::Result<Sent<R>> {
         let (frame, sent) = self.frame(request, version);
-        self.stream.write_all(&frame)?;
+        self.write_all(&frame)?;
         Ok(sent)
     }
 
@@ -78,7 +119,7 @@ impl Client {
         let length = frame.len() as u32 - 4;
         (&mut frame[..]).put_u32(length);
         (&mut frame[6..]).put_i16(version);
-        self.stream.write_all(&frame).expect("the request is sent");
+        self.write_all(&frame).expect("the request is sent");
         self.receive(sent)
     }
 
@@ -117,9 +158,9 @@ impl Client {
     /// The next frame, without its length.
     pub fn read_frame(&mut self) -> io::Result<Bytes> {
         let mut length = [0; 4];
-        self.stream.read_exact(&mut length)?;
+        self.read_exact(&mut length)?;
         let mut frame = vec![0; u32::from_be_bytes(length) as usize];
-        self.stream.read_exact(&mut frame)?;
+        self.read_exact(&mut frame)?;
         Ok(frame.into())
     }
 
@@ -134,10 +175,9 @@ impl Client {
     /// Waits for the broker to close the connection without having answered.
     #[track_caller]
     pub fn expect_closed(mut self) {
-        match self.stream.read(&mut [0]) {
-            Ok(0) => {}
-            Err(error) if error.kind() == ErrorKind::ConnectionReset => {}
-            Ok(_) => panic!("the broker answered, and should have closed the connection"),
+        match self.read_exact(&mut [0]) {
+            Err(error) if matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) => {}
+            Ok(()) => panic!("the broker answered, and should have closed the connection"),
             Err(error) => panic!("the broker did not close the connection: {error}"),
         }
     }

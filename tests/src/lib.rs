@@ -3,6 +3,7 @@
 
 mod binaries;
 mod broker;
+pub mod certificates;
 mod client;
 pub mod cluster;
 pub mod configs;

@@ -136,8 +136,15 @@ impl Socket {
         Ok(received)
     }
 
-    async fn writable(&self) {
+    pub async fn writable(&self) {
         Watch::new(self.stream.as_raw_fd(), libc::POLLOUT).any_of(!0).await;
+    }
+
+    /// Sends what the socket has room for, of at most 1024 parts. With none, the error is `WouldBlock`.
+    pub fn try_send(&self, parts: &[IoSlice<'_>], more: bool) -> io::Result<usize> {
+        let mut flags = SendFlags::NOSIGNAL;
+        flags.set(SendFlags::MORE, more);
+        Ok(rustix::net::sendmsg(&self.stream, parts, &mut SendAncillaryBuffer::default(), flags)?)
     }
 
     /// Sends all of `parts`. With `more`, the kernel holds a partial packet back for what follows.
@@ -145,17 +152,10 @@ impl Socket {
         IoSlice::advance_slices(&mut parts, 0);
         while !parts.is_empty() {
             let count = parts.len().min(libc::UIO_MAXIOV as usize);
-            let mut flags = SendFlags::NOSIGNAL;
-            flags.set(SendFlags::MORE, more || count < parts.len());
-            match rustix::net::sendmsg(
-                &self.stream,
-                &parts[..count],
-                &mut SendAncillaryBuffer::default(),
-                flags,
-            ) {
+            match self.try_send(&parts[..count], more || count < parts.len()) {
                 Ok(sent) => IoSlice::advance_slices(&mut parts, sent),
-                Err(Errno::AGAIN) => self.writable().await,
-                Err(error) => return Err(error.into()),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.writable().await,
+                Err(error) => return Err(error),
             }
         }
         Ok(())

@@ -3,6 +3,7 @@
 mod principal;
 mod protocol;
 pub mod sasl;
+pub mod tls;
 
 pub use principal::Principal;
 pub use protocol::Protocol;

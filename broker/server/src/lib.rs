@@ -23,6 +23,8 @@ pub mod replica_log;
 mod replication;
 mod run;
 mod shard;
+mod stream;
+mod tls;
 mod transactions;
 mod watch;
 

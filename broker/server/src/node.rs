@@ -27,6 +27,7 @@ pub struct Node {
     pub folders: Folders,
     pub control: Control,
     pub descriptors: Descriptors,
+    pub tls: Arc<crate::tls::Contexts>,
     /// By shard.
     pub doors: Box<[Door]>,
     pub fetch_sessions: AtomicUsize,

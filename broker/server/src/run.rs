@@ -72,6 +72,8 @@ fn serve(Loaded { config, notices, warnings, .. }: Loaded) -> Result<(), Failure
 
     // What can fail without touching the disk comes first, so that such a failure leaves no folder.
     let cpus = if config.quorum.roles.broker { shard_cpus(&config)? } else { Vec::new() };
+    let tls = Arc::new(crate::tls::Contexts::load(&config)?);
+    tls.warnings().iter().for_each(|warning| warn!("{warning}"));
     let descriptors = Descriptors::claim(cpus.len().max(1))?;
     let bind = |listener| listeners::bind(&config, listener);
     let bound: Vec<_> = config.listeners.iter().map(bind).collect::<Result<_, _>>()?;
@@ -84,7 +86,7 @@ fn serve(Loaded { config, notices, warnings, .. }: Loaded) -> Result<(), Failure
     let claim = Claim::new(&config.log_dirs, &config.metadata_log_dir, config.node_id)?;
     // It outlives the control thread.
     let hold = claim.hold();
-    let (mut control_thread, arrival) = control::start(&config.quorum, claim, for_nodes)?;
+    let (mut control_thread, arrival) = control::start(&config, tls.clone(), claim, for_nodes)?;
     let control = control_thread.control();
     context.note_control(control.clone());
 
@@ -109,6 +111,7 @@ fn serve(Loaded { config, notices, warnings, .. }: Loaded) -> Result<(), Failure
             folders,
             control: control.clone(),
             descriptors,
+            tls: tls.clone(),
             doors: cpus.iter().map(|_| Door::default()).collect(),
             fetch_sessions: AtomicUsize::new(0),
             throttles: Default::default(),

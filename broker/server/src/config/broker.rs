@@ -53,6 +53,7 @@ pub struct BrokerConfig {
     pub logging: super::LoggingSettings,
     pub quorum: QuorumSettings,
     pub replication: ReplicationSettings,
+    pub channels: super::Channels,
     /// The known settings of the file and the overrides, as written.
     pub written: Configs,
 }
@@ -61,6 +62,11 @@ impl BrokerConfig {
     /// These settings, under those that were changed at run time.
     pub fn layers<'a>(&'a self, image: &'a Image, node_id: NodeId) -> Layers<'a> {
         Layers::new(&self.written, image, node_id)
+    }
+
+    /// `listener.name.NAME.KEY`, or else `KEY`, or else its default.
+    pub fn for_listener(&self, name: &str, key: &str) -> Option<String> {
+        super::value_for_listener(&self.written, name, key)
     }
 
     pub fn verifies_transactions(&self, image: &Image, node_id: NodeId) -> bool {
@@ -74,6 +80,7 @@ impl BrokerConfig {
         let listeners = Listeners::read(input, roles)?;
         check_log_defaults(input)?;
         let log_dirs = log_dirs(input)?;
+        let replication = ReplicationSettings::read(input, &listeners.clients)?;
         let positive = |key| input.optional(key).filter(|&size: &usize| size > 0);
         Ok(Self {
             node_id,
@@ -83,7 +90,8 @@ impl BrokerConfig {
                 .map_or_else(|| log_dirs[0].clone(), PathBuf::from),
             log_dirs,
             quorum: QuorumSettings::read(input, node_id, roles, &listeners)?,
-            replication: ReplicationSettings::read(input, &listeners.clients)?,
+            channels: super::Channels::read(input, roles, &listeners, &replication.inter_broker_listener)?,
+            replication,
             listeners: listeners.clients,
             num_shards: input.optional("num.shards"),
             shard_cpus: shard_cpus(input)?,

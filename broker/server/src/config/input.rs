@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use millrace_state::settings::{BROKER, Configs, Kind, Layers, Value};
+use millrace_state::settings::{BROKER, Configs, Kind, LISTENER_PREFIX, Layers, Value, broker_setting};
 use millrace_wire::properties;
 
 use super::ConfigError;
@@ -49,8 +49,10 @@ impl Input {
 
     fn add(&mut self, key: &str, value: &str, origin: String) {
         let (key, value) = (key.trim(), value.trim());
+        // Kafka would skip `listener.name.INTERNAL.ssl.client.auth` in silence.
+        let key: &str = &if key.starts_with(LISTENER_PREFIX) { key.to_lowercase() } else { key.into() };
         self.origins.insert(key.into(), origin);
-        match BROKER.get(key) {
+        match broker_setting(key) {
             // Templates leave unused settings empty, and an override has no other way to unset one.
             Some(setting) if value.is_empty() && setting.default.is_none() => drop(self.known.remove(key)),
             Some(_) => drop(self.known.insert(key.into(), value.into())),
@@ -69,7 +71,7 @@ impl Input {
     /// A message that leads the user to a setting.
     pub fn about(&self, key: &str, complaint: impl Display) -> String {
         let origin = self.origins.get(key).map_or("by default", String::as_str);
-        let setting = BROKER.get(key);
+        let setting = broker_setting(key);
         match self.known.get(key).map(String::as_str).or(setting.and_then(|setting| setting.default)) {
             Some(value) if setting.is_some_and(|setting| setting.kind != Kind::Password) => {
                 format!("{origin}: {key}={value:?}: {complaint}")

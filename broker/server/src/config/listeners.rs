@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
 
+use millrace_security::Protocol;
+use millrace_state::settings::{BROKER, Configs, listener_key};
+
 use super::{ConfigError, Input, Roles};
 
 const PROTOCOL_MAP: &str = "listener.security.protocol.map";
-const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
@@ -18,6 +20,7 @@ pub struct Listener {
     pub port: u16,
     /// As written in `advertised.listeners`. `advertised_address` fills in what it leaves open.
     pub advertised: Option<(String, u16)>,
+    pub protocol: Protocol,
 }
 
 impl Listener {
@@ -35,7 +38,13 @@ impl Listener {
     fn parse(text: &str) -> Option<Self> {
         let (name, address) = text.split_once("://")?;
         let (host, port) = split_address(address)?;
-        let listener = Self { name: name.to_uppercase(), host: host.into(), port, advertised: None };
+        let listener = Self {
+            name: name.to_uppercase(),
+            host: host.into(),
+            port,
+            advertised: None,
+            protocol: Protocol::Plaintext,
+        };
         (!name.is_empty() && name.chars().all(is_name_character)).then_some(listener)
     }
 }
@@ -44,6 +53,8 @@ impl Listener {
 pub(super) struct Listeners {
     pub clients: Vec<Listener>,
     pub controllers: Vec<Listener>,
+    /// The name and protocol of the controllers' listener, which a broker needs too.
+    pub to_controllers: Option<(String, Protocol)>,
 }
 
 impl Listeners {
@@ -52,7 +63,13 @@ impl Listeners {
             input.list("controller.listener.names").into_iter().map(str::to_uppercase).collect();
         let mut all = parse_list(input, "listeners")?;
         check_ports(input, &all)?;
-        check_protocols(input, &all, &controller_names)?;
+        let protocols = protocols(input, &all, &controller_names)?;
+        for Listener { name, protocol, .. } in &mut all {
+            *protocol = *protocols.get(name).ok_or_else(|| no_protocol(input, "listeners", name))?;
+            if protocol.has_sasl() {
+                return Err(input.refuse("listeners", format!("{name} uses SASL; use PLAINTEXT or SSL")));
+            }
+        }
         for Listener { name, host, port, .. } in parse_list(input, "advertised.listeners")? {
             let refuse = |complaint| Err(input.refuse("advertised.listeners", complaint));
             if !host.is_empty() && is_wildcard(&host) {
@@ -70,6 +87,14 @@ impl Listeners {
         }
         let (controllers, clients): (Vec<_>, _) =
             all.into_iter().partition(|l| controller_names.contains(&l.name));
+        let is_open = clients.iter().all(|it| it.protocol == Protocol::Plaintext);
+        let to_controllers = match controllers.first().map(|it| &it.name).or(controller_names.first()) {
+            Some(_) if roles.controller && controllers.is_empty() => None,
+            Some(name) if !is_open && !protocols.contains_key(name) => {
+                return Err(no_protocol(input, "controller.listener.names", name));
+            }
+            name => name.map(|name| (name.clone(), protocols.get(name).copied().unwrap_or_default())),
+        };
         let complaint = match (&clients[..], &controllers[..]) {
             ([], _) if roles.broker => {
                 "none of these is for clients; add one such as PLAINTEXT://127.0.0.1:9092".into()
@@ -81,7 +106,7 @@ impl Listeners {
                 format!("{name} is for controllers; remove it, or add controller to process.roles")
             }
             (_, [_, Listener { name, .. }, ..]) => format!("a controller has one listener; remove {name}"),
-            _ => return Ok(Self { clients, controllers }),
+            _ => return Ok(Self { clients, controllers, to_controllers }),
         };
         Err(input.refuse("listeners", complaint))
     }
@@ -128,40 +153,42 @@ fn check_ports(input: &Input, listeners: &[Listener]) -> Result<(), ConfigError>
     Ok(())
 }
 
-fn check_protocols(
+/// By listener name.
+fn protocols(
     input: &Input,
     listeners: &[Listener],
     controller_names: &[String],
-) -> Result<(), ConfigError> {
+) -> Result<BTreeMap<String, Protocol>, ConfigError> {
     let map = input.text(PROTOCOL_MAP).unwrap_or_default().to_uppercase();
     let mut protocols = BTreeMap::new();
-    if !input.is_set(PROTOCOL_MAP) {
-        protocols.extend(controller_names.iter().map(|name| (name.as_str(), "PLAINTEXT")));
+    // Beside a secured listener, the controllers' must not be left open by an oversight.
+    let is_secured = |it: &Listener| Protocol::named(&it.name).is_some_and(|it| it != Protocol::Plaintext);
+    if !input.is_set(PROTOCOL_MAP) && !listeners.iter().any(is_secured) {
+        protocols.extend(controller_names.iter().map(|name| (name.clone(), Protocol::Plaintext)));
     }
     for item in map.split(',').map(str::trim).filter(|item| !item.is_empty()) {
-        let pair = item.split_once(':').map(|(name, protocol)| (name.trim(), protocol.trim()));
-        let (name, protocol) =
-            pair.filter(|(_, protocol)| PROTOCOLS.contains(protocol)).ok_or_else(|| {
-                input.refuse(
-                    PROTOCOL_MAP,
-                    format!("{item:?} is not NAME:PROTOCOL; write it like INTERNAL:PLAINTEXT"),
-                )
-            })?;
-        protocols.insert(name, protocol);
+        let pair =
+            item.split_once(':').and_then(|(name, protocol)| Some((name, Protocol::named(protocol.trim())?)));
+        let (name, protocol) = pair.ok_or_else(|| {
+            input.refuse(
+                PROTOCOL_MAP,
+                format!("{item:?} is not NAME:PROTOCOL; write it like INTERNAL:PLAINTEXT"),
+            )
+        })?;
+        protocols.insert(name.trim().to_owned(), protocol);
     }
-    for Listener { name, .. } in listeners {
-        let complaint = match protocols.get(name.as_str()) {
-            Some(&"PLAINTEXT") => continue,
-            Some(protocol) => {
-                format!(
-                    "{name} uses {protocol}, and Millrace has no encryption or authentication; use PLAINTEXT"
-                )
-            }
-            None => format!("{name} has no protocol; add {name}:PLAINTEXT to {PROTOCOL_MAP}"),
-        };
-        return Err(input.refuse("listeners", complaint));
-    }
-    Ok(())
+    Ok(protocols)
+}
+
+fn no_protocol(input: &Input, key: &str, name: &str) -> ConfigError {
+    input
+        .refuse(key, format!("{name} has no protocol; add {name}:PLAINTEXT to {PROTOCOL_MAP}, or {name}:SSL"))
+}
+
+/// `listener.name.NAME.KEY`, or else `KEY`, or else its default.
+pub fn value_for_listener(settings: &Configs, name: &str, key: &str) -> Option<String> {
+    let written = settings.get(&listener_key(name, key)).or(settings.get(key)).map(String::as_str);
+    written.or_else(|| BROKER.get(key)?.default).map(String::from)
 }
 
 /// `HOST:PORT`, where the host may be empty or an IPv6 address.

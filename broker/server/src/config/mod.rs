@@ -3,6 +3,7 @@
 //! `millrace_state::settings` defines each setting alone. This module checks how they fit together.
 
 mod broker;
+mod channels;
 mod groups;
 mod http;
 mod input;
@@ -17,10 +18,11 @@ mod zookeeper;
 use std::path::{Path, PathBuf};
 
 pub use broker::BrokerConfig;
+pub use channels::{Channel, Channels};
 pub use groups::{GroupSettings, MigrationPolicy};
 pub use http::{HttpSettings, LoggingSettings};
 use input::Input;
-pub use listeners::Listener;
+pub use listeners::{Listener, value_for_listener};
 use millrace_wire::properties::PropertiesError;
 pub use quorum::{Address, QuorumSettings, Roles};
 pub use replication::{ReplicationSettings, ThrottledReplicas};

@@ -40,13 +40,20 @@ impl ReplicationSettings {
 }
 
 fn inter_broker_listener(input: &Input, listeners: &[Listener]) -> Result<String, ConfigError> {
-    const KEY: &str = "inter.broker.listener.name";
+    const BY_NAME: &str = "inter.broker.listener.name";
+    const BY_PROTOCOL: &str = "security.inter.broker.protocol";
+    // Earlier releases accepted the default of the second, and it chose nothing.
+    let by_protocol = input.text(BY_PROTOCOL).is_some_and(|name| !name.eq_ignore_ascii_case("PLAINTEXT"));
+    if by_protocol && input.is_set(BY_NAME) {
+        return Err(input.refuse(BY_PROTOCOL, format!("{BY_NAME} is set too; remove one of them")));
+    }
+    let key = if by_protocol { BY_PROTOCOL } else { BY_NAME };
     let names: Vec<_> = listeners.iter().map(|listener| listener.name.as_str()).collect();
-    match input.text(KEY).map(str::to_uppercase) {
+    match input.text(key).map(str::to_uppercase) {
         Some(name) if names.is_empty() || names.contains(&name.as_str()) => Ok(name),
         Some(_) => {
             Err(input
-                .refuse(KEY, format!("this is no listener for clients; name one of {}", names.join(", "))))
+                .refuse(key, format!("this is no listener for clients; name one of {}", names.join(", "))))
         }
         None if names.is_empty() || names.contains(&"PLAINTEXT") => Ok("PLAINTEXT".into()),
         None => Ok(names[0].into()),

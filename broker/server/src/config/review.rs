@@ -1,6 +1,8 @@
 //! Looks at the settings one by one: which are bad, which have no effect, and which look like mistakes.
 
-use millrace_state::settings::{BROKER, Kind, Setting, Support, TOPIC};
+use millrace_state::settings::{
+    BROKER, Kind, LISTENER_PREFIX, Setting, Support, TOPIC, broker_setting, split_listener_key,
+};
 
 use super::{BrokerConfig, ConfigError, Input, zookeeper};
 
@@ -17,8 +19,8 @@ const REPLACED: [(&str, &str); 6] = [
 /// Reports every bad value at once, so that a file needs one round of repairs.
 pub(super) fn check_values(input: &Input) -> Result<(), ConfigError> {
     let mut problems = Vec::new();
-    for setting in BROKER.iter() {
-        let Some(text) = input.known.get(setting.name) else { continue };
+    for (key, text) in &input.known {
+        let Some(setting) = broker_setting(key) else { continue };
         let complaint = match (stray_syntax(setting, text), setting.accept(text)) {
             (Some(complaint), _) => complaint.to_owned(),
             (None, Err(reason)) if setting.kind.parse(text).is_err() => {
@@ -27,17 +29,19 @@ pub(super) fn check_values(input: &Input) -> Result<(), ConfigError> {
             (None, Err(reason)) => reason,
             (None, Ok(_)) => continue,
         };
-        problems.push(input.about(setting.name, complaint));
+        problems.push(input.about(key, complaint));
     }
-    for key in input.unknown.keys().filter(|key| key.starts_with("listener.name.")) {
-        problems.push(input.about(key, "Millrace has no settings for single listeners; remove this setting"));
+    for key in input.unknown.keys().filter(|key| key.starts_with(LISTENER_PREFIX)) {
+        problems.push(
+            input.about(key, "a listener has no such setting of its own; correct or remove this setting"),
+        );
     }
     if problems.is_empty() { Ok(()) } else { Err(ConfigError::Settings(problems)) }
 }
 
 /// Java keeps quotes and trailing comments in the value, where they would end up in a folder's or host's name.
 fn stray_syntax(setting: &Setting, text: &str) -> Option<&'static str> {
-    if setting.support != Support::Honoured {
+    if setting.support != Support::Honoured || setting.is_sensitive() {
         None
     } else if text.contains(" #") || text.contains("\t#") {
         Some("a comment here is part of the value; move it to a line of its own")
@@ -84,6 +88,15 @@ pub(super) fn warnings(input: &Input, config: &BrokerConfig) -> Vec<String> {
     let mut warnings = input.repeats.clone();
     warnings.extend(input.unknown.keys().map(|key| input.about(key, unknown(key))));
     let quorum = &config.quorum;
+    let listeners = config.listeners.iter().chain(&quorum.listener).map(|it| it.name.as_str());
+    let names: Vec<_> = listeners.chain(input.list("controller.listener.names")).chain(["HTTP"]).collect();
+    for key in input.known.keys() {
+        if split_listener_key(key)
+            .is_some_and(|(name, _)| !names.iter().any(|it| it.eq_ignore_ascii_case(name)))
+        {
+            warnings.push(input.about(key, "no listener has this name, so this is ignored"));
+        }
+    }
     if config.default_replication_factor > 1 && quorum.roles.controller && quorum.listener.is_none() {
         let complaint = "a lone node cannot create topics with this many replicas; set it to 1";
         warnings.push(input.about("default.replication.factor", complaint));

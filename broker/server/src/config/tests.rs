@@ -19,7 +19,7 @@ fn config(text: &str) -> BrokerConfig {
 
 fn listener(name: &str, host: &str, port: u16, advertised: Option<(&str, u16)>) -> Listener {
     let advertised = advertised.map(|(host, port)| (host.into(), port));
-    Listener { name: name.into(), host: host.into(), port, advertised }
+    Listener { name: name.into(), host: host.into(), port, advertised, protocol: Default::default() }
 }
 
 #[test]
@@ -168,7 +168,8 @@ fn errors_name_the_line_the_key_and_the_cure() {
         ("listeners=localhost:9092", "like PLAINTEXT://localhost:9092"),
         ("listeners=PLAINTEXT://:99999", "NAME://HOST:PORT"),
         ("listeners=", "add one"),
-        ("listeners=SSL://:9093", "use PLAINTEXT"),
+        ("listeners=SSL://:9092,C://:9093\ncontroller.listener.names=C", "C has no protocol"),
+        ("security.inter.broker.protocol=SSL", "name one of PLAINTEXT"),
         ("listeners=INSIDE://:9092", "add INSIDE:PLAINTEXT"),
         ("listeners=PLAINTEXT://:1,PLAINTEXT://:2", "its own name"),
         ("listeners=PLAINTEXT://:1,OTHER://:1", "share port 1"),
@@ -187,7 +188,8 @@ fn errors_name_the_line_the_key_and_the_cure() {
         ("inter.broker.listener.name=OTHER", "name one of PLAINTEXT"),
         ("replica.fetch.wait.max.ms=40000", "exceeds replica.lag.time.max.ms"),
         ("authorizer.class.name=StandardAuthorizer", "remove this setting"),
-        ("listener.name.a.ssl.client.auth=required", "remove this setting"),
+        ("listener.name.a.ssl.client.oath=required", "remove this setting"),
+        ("listener.name.A.ssl.client.auth=always", "required, requested, none"),
         ("remote.log.storage.system.enable=true", "set it to false"),
         ("queued.max.request.bytes=1000", "below socket.request.max.bytes"),
         ("group.consumer.session.timeout.ms=6000", "below group.consumer.min.session.timeout.ms=45000"),

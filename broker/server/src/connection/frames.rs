@@ -3,11 +3,12 @@
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, BytesMut};
-use millrace_runtime::{Budget, Permit, Socket, timeout_at};
+use millrace_runtime::{Budget, Permit, timeout_at};
 
 use super::Closing;
 use super::memory::{RequestMemory, SMALL_FRAME_BYTES};
 use crate::config::BrokerConfig;
+use crate::stream::Stream;
 
 const LENGTH_BYTES: usize = size_of::<i32>();
 /// While others wait for memory, a connection that holds some must deliver this much in each period.
@@ -23,7 +24,7 @@ pub struct Frame {
 }
 
 pub struct Frames<'a> {
-    socket: &'a Socket,
+    socket: &'a Stream,
     memory: &'a RequestMemory,
     max_bytes: usize,
     idle_timeout: Duration,
@@ -33,7 +34,7 @@ pub struct Frames<'a> {
 }
 
 impl<'a> Frames<'a> {
-    pub fn new(socket: &'a Socket, memory: &'a RequestMemory, config: &BrokerConfig) -> Self {
+    pub fn new(socket: &'a Stream, memory: &'a RequestMemory, config: &BrokerConfig) -> Self {
         Self {
             socket,
             memory,

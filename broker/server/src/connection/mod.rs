@@ -16,8 +16,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
-use millrace_runtime::{self as runtime, Socket, timeout};
-use millrace_security::Principal;
+use millrace_runtime::{self as runtime, timeout};
 use millrace_wire::WireError;
 use millrace_wire::frame::{HeadError, RequestHead, split_head};
 
@@ -29,6 +28,7 @@ use crate::caller::Caller;
 use crate::handlers::{self, Call, api_versions, fetch, produce};
 use crate::metrics::{self, Event, Kind};
 use crate::shard::Shard;
+use crate::stream::Stream;
 
 /// How long a large request keeps its memory while the client leaves earlier replies unread.
 const PATIENCE_HOLDING_MEMORY: Duration = Duration::from_secs(5);
@@ -72,10 +72,10 @@ fn duration(ms: u64) -> Duration {
 }
 
 pub async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: SocketAddr, listener: Arc<str>) {
-    let closing = match Socket::new(stream) {
+    let closing = match Stream::accept(stream, &shard.node, &listener).await {
         Ok(socket) => {
             let patience = duration(shard.node.config.connections_max_idle_ms);
-            let caller = Caller { principal: Principal::anonymous(), peer, listener: listener.clone() };
+            let caller = Caller { principal: socket.peer_principal(), peer, listener: listener.clone() };
             let connection =
                 Connection { shard: &shard, socket, caller, listener, patience, replies: Rc::default() };
             connection.run().await
@@ -90,7 +90,7 @@ pub async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: SocketAddr, listen
 
 struct Connection<'a> {
     shard: &'a Rc<Shard>,
-    socket: Socket,
+    socket: Stream,
     caller: Caller,
     listener: Arc<str>,
     /// How long a reply may take to leave.

@@ -7,10 +7,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use millrace_runtime::{Signal, Socket};
+use millrace_runtime::Signal;
 
 use super::Closing;
 use super::unsent::Unsent;
+use crate::stream::Stream;
 
 /// A client that does not read is held back once its unsent replies weigh this much. A reply weighs its
 /// partitions, and `REQUEST_WEIGHT` more.
@@ -65,7 +66,7 @@ impl Replies {
     }
 
     /// Sends replies as they become due, until the connection has to close.
-    pub async fn send_all(&self, socket: &Socket, unsent: &Unsent, patience: Duration) -> Closing {
+    pub async fn send_all(&self, socket: &Stream, unsent: &Unsent, patience: Duration) -> Closing {
         let mut due = Vec::new();
         loop {
             self.completed.until(|| matches!(self.queue.borrow().front(), Some((Some(_), _)))).await;

@@ -13,9 +13,11 @@ use super::hub::Hub;
 use super::io_thread::IoThread;
 use super::raft::Peer;
 use super::recovery::{self, Recovered};
+use super::security::{Security, renew_stores};
 use super::{Control, ControlError, ControlThread, follow, listener, pings, seat};
-use crate::config::QuorumSettings;
+use crate::config::BrokerConfig;
 use crate::folders::{Claim, Folders, partition_folders};
+use crate::tls::Contexts;
 
 /// A node that has read its folders and talks to the controllers.
 pub struct Arrival {
@@ -26,10 +28,12 @@ pub struct Arrival {
 
 /// `listener` is the controller listener, with its advertised address.
 pub fn start(
-    settings: &QuorumSettings,
+    config: &BrokerConfig,
+    tls: Arc<Contexts>,
     claim: Claim,
     listener: Option<(TcpListener, Endpoint)>,
 ) -> Result<(ControlThread, Arrival), ControlError> {
+    let (settings, security) = (&config.quorum, Security::new(config, tls));
     let recovered = if settings.roles.controller { recovery::recover(&claim)? } else { None };
     let (socket, endpoint) = listener.unzip();
     if let Some(Recovered { log, snapshot, .. }) = &recovered
@@ -48,7 +52,14 @@ pub fn start(
     };
     let raft_id = recovered.as_ref().map_or_else(recovery::new_raft_id, |it| it.log.raft_id);
     let (failed, failures) = mpsc::channel(1);
-    let hub = Arc::new(Hub::new(settings.clone(), claim.node_id, raft_id, endpoint.map(Into::into), failed));
+    let hub = Arc::new(Hub::new(
+        settings.clone(),
+        security,
+        claim.node_id,
+        raft_id,
+        endpoint.map(Into::into),
+        failed,
+    ));
     hub.contacts().cluster_id = cluster_id.map(|id| id.0);
 
     let (thread, control) = ControlThread::spawn(hub.clone(), failures)?;
@@ -57,6 +68,7 @@ pub fn start(
         let socket = socket.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(socket));
         tokio::spawn(listener::accept(hub.clone(), socket.map_err(ControlError::Thread)?));
     }
+    tokio::spawn(renew_stores(hub.clone()));
     if !hub.is_lone() {
         tokio::spawn(pings::ping_all(hub.clone()));
     }

@@ -27,7 +27,7 @@ pub async fn run(hub: Arc<Hub>) {
         let mut request = sealed(&ToV1 { raft_id: *raft_id });
         FollowV1 { after: applied.meta.last_log_id.map(Into::into) }.seal(&mut request);
         let answer = tokio::select! {
-            answer = dialer.call(address, &request, PATIENCE) => answer,
+            answer = dialer.call(&hub.security, address, &request, PATIENCE) => answer,
             () = hub.until(|| hub.active().as_ref() != Some(&active)) => continue,
         };
         let Ok(answer) = answer else {

@@ -117,7 +117,9 @@ impl Forwarder {
         let _link = self.links.acquire().await;
         let idle = || self.idle.lock().expect("nothing panics while it holds the links");
         let mut dialer = idle().pop().unwrap_or_default();
-        let answer = dialer.call(address, &[&sealed(&ToV1 { raft_id }), request].concat(), PATIENCE).await;
+        let answer = dialer
+            .call(&self.hub.security, address, &[&sealed(&ToV1 { raft_id }), request].concat(), PATIENCE)
+            .await;
         idle().push(dialer);
         answer.map_err(|cause| match cause {
             LinkError::Declined(code) => code,

@@ -14,6 +14,7 @@ use super::protocol::commands::HeartbeatV1;
 use super::protocol::messages::{ControllerV1, StatusV1};
 use super::raft::RaftId;
 use super::seat::Seat;
+use super::security::Security;
 use super::{ControlError, founding};
 use crate::config::{Address, QuorumSettings};
 
@@ -34,6 +35,7 @@ pub enum Active {
 
 pub struct Hub {
     pub settings: QuorumSettings,
+    pub security: Security,
     pub node_id: NodeId,
     pub run: Id128,
     /// Means nothing on a broker that is no controller.
@@ -58,6 +60,7 @@ pub struct Hub {
 impl Hub {
     pub fn new(
         settings: QuorumSettings,
+        security: Security,
         node_id: NodeId,
         raft_id: RaftId,
         endpoint: Option<EndpointV1>,
@@ -66,6 +69,7 @@ impl Hub {
         let run = Id128::random();
         Self {
             settings,
+            security,
             node_id,
             run,
             raft_id,

@@ -1,5 +1,6 @@
 //! The controller listener: one task for each connection, and where each request goes.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -52,7 +53,7 @@ pub async fn accept(hub: Arc<Hub>, listener: TcpListener) {
         };
         let hub = hub.clone();
         tokio::spawn(async move {
-            match converse(&hub, stream).await {
+            match converse(&hub, stream, peer).await {
                 Ok(()) | Err(LinkError::Closed | LinkError::Io(_) | LinkError::Silent) => {}
                 Err(cause @ LinkError::Stranger) => {
                     complain(format!("refused {peer}: {cause}. Clients connect to brokers"))
@@ -64,8 +65,9 @@ pub async fn accept(hub: Arc<Hub>, listener: TcpListener) {
     }
 }
 
-async fn converse(hub: &Arc<Hub>, stream: TcpStream) -> Result<(), LinkError> {
-    let mut link = timeout(HELLO_WITHIN, Link::accept(stream)).await.map_err(|_| LinkError::Silent)??;
+async fn converse(hub: &Arc<Hub>, stream: TcpStream, peer: SocketAddr) -> Result<(), LinkError> {
+    let (mut link, _) =
+        timeout(HELLO_WITHIN, hub.security.accept(stream, peer)).await.map_err(|_| LinkError::Silent)??;
     while let Ok(exchanged) = timeout(EXCHANGE_WITHIN, exchange(hub, &mut link)).await {
         exchanged?;
     }

@@ -27,6 +27,7 @@ mod protocol;
 mod raft;
 mod recovery;
 mod seat;
+mod security;
 mod service;
 mod session;
 mod standing;

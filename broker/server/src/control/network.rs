@@ -63,7 +63,7 @@ impl PeerClient {
             let address = tokio::time::timeout(FIND_WITHIN, found).await.map_err(|_| LinkError::Silent)?;
             let silent = hub.until(|| hub.contacts().answer_at(&address).is_none());
             tokio::select! {
-                answer = dialer.call(&address, request, PATIENCE) => Ok(T::open(&answer?)?.0),
+                answer = dialer.call(&hub.security, &address, request, PATIENCE) => Ok(T::open(&answer?)?.0),
                 () = silent => Err(LinkError::Silent),
             }
         };

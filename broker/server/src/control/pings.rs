@@ -83,7 +83,7 @@ async fn ping(hub: Arc<Hub>, address: Address) {
     let mut shortest_timeout_ms = hub.settings.silence_ms;
     loop {
         let asked_at_ms = hub.now_ms();
-        let answer = dialer.call(&address, &sealed(&hub.status()), hub.silence()).await;
+        let answer = dialer.call(&hub.security, &address, &sealed(&hub.status()), hub.silence()).await;
         let answer = answer.and_then(|frame| Ok(StatusV1::open(&frame)?.0));
         let is_self =
             answer.as_ref().is_ok_and(|status| status.run == hub.run.0 && status.cluster_id.is_some());
@@ -120,7 +120,9 @@ fn note(hub: &Hub, address: &Address, asked_at_ms: u64, answer: Result<StatusV1,
         Err(cause) if before.answer.is_some() => {
             info!("lost contact with the controller at {address}: {cause}")
         }
-        Err(cause @ LinkError::Version { .. }) if before.trouble != Some(cause.to_string()) => {
+        Err(cause @ (LinkError::Version { .. } | LinkError::Insecure(_)))
+            if before.trouble != Some(cause.to_string()) =>
+        {
             warn!("cannot use the controller at {address}: {cause}");
         }
         _ => {}

@@ -37,7 +37,8 @@ impl Node {
 
     fn try_start(dirs: &[PathBuf]) -> Result<Self, ControlError> {
         let config = BrokerConfig::default();
-        let (thread, arrival) = super::start(&config.quorum, Claim::new(dirs, &dirs[0], None)?, None)?;
+        let tls = Arc::new(crate::tls::Contexts::load(&config).unwrap());
+        let (thread, arrival) = super::start(&config, tls, Claim::new(dirs, &dirs[0], None)?, None)?;
         let (control, applier) = (thread.control(), thread.control());
         let folders = block_on(arrival.enter())?;
         let endpoint = Endpoint { listener: "PLAINTEXT".into(), host: "localhost".into(), port: 9092 };

@@ -2,33 +2,39 @@
 
 use std::io::{self, IoSlice};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes, BytesMut};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
 use millrace_runtime::{self as runtime, Socket, timeout};
+use millrace_security::sasl::{Exchange, Login, Progress};
 use millrace_state::metadata::NodeId;
 use millrace_wire::fetch::{self, Request, Response};
 use millrace_wire::frame::{self, RequestHead};
 
 use crate::shard::Shard;
+use crate::stream::Stream;
 
 /// The first with the follower's broker epoch. Every release serves it.
 const FETCH_VERSION: i16 = 15;
-const CLIENT_ID: Bytes = Bytes::from_static(b"millrace-follower");
+const CLIENT_NAME: &str = "millrace-follower";
+const CLIENT_ID: Bytes = Bytes::from_static(CLIENT_NAME.as_bytes());
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const LENGTH_BYTES: usize = size_of::<i32>();
 /// A buffer up to this size is kept while the leader has nothing to send.
 const IDLE_BUFFER_BYTES: usize = 64 << 10;
 
 pub struct Peer {
-    socket: Socket,
+    socket: Stream,
     /// How long the leader may send or take nothing in the middle of a frame.
     patience: Duration,
     /// Batches are written from it, and it is used again once they are.
     buffer: BytesMut,
     fetch_id: i32,
     is_nudged: bool,
+    /// When the next request must be preceded by a login, if ever.
+    login_due: Option<(Login, Instant)>,
 }
 
 fn timed_out() -> io::Error {
@@ -41,7 +47,7 @@ impl Peer {
         let endpoint =
             shard.image().brokers.get(&broker).and_then(|broker| broker.endpoint(listener)).cloned();
         let endpoint = endpoint.ok_or_else(|| io::Error::other(format!("it has no listener {listener}")))?;
-        let (host, port) = (endpoint.host, endpoint.port);
+        let (host, port) = (endpoint.host.clone(), endpoint.port);
         let addresses = match host.parse::<IpAddr>() {
             Ok(ip) => vec![SocketAddr::new(ip, port)],
             Err(_) => runtime::off_shard(move || (host, port).to_socket_addrs()).await?.collect(),
@@ -51,13 +57,23 @@ impl Peer {
             match timeout(CONNECT_TIMEOUT, Socket::connect(address)).await.unwrap_or_else(|| Err(timed_out()))
             {
                 Ok(socket) => {
-                    return Ok(Self {
-                        socket,
+                    let tls = shard.node.tls.client(listener);
+                    let mut peer = Self {
+                        socket: Stream::open(socket, tls, &endpoint.host, HANDSHAKE_TIMEOUT).await?,
                         patience,
                         buffer: BytesMut::new(),
                         fetch_id: 0,
                         is_nudged: false,
-                    });
+                        login_due: shard
+                            .node
+                            .config
+                            .channels
+                            .brokers
+                            .login
+                            .clone()
+                            .map(|it| (it, Instant::now())),
+                    };
+                    return peer.log_in_if_due().await.map(|()| peer);
                 }
                 Err(error) => failure = error,
             }
@@ -65,7 +81,36 @@ impl Peer {
         Err(failure)
     }
 
+    /// No request may be in flight.
+    async fn log_in_if_due(&mut self) -> io::Result<()> {
+        match self.login_due.take_if(|(_, due)| *due <= Instant::now()) {
+            Some((login, _)) => Box::pin(self.log_in(login)).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn log_in(&mut self, login: Login) -> io::Result<()> {
+        let began = Instant::now();
+        let (mut exchange, mut request) = Exchange::start(&login, CLIENT_NAME);
+        loop {
+            self.send(&request).await?;
+            let reply = self.frame(IDLE_BUFFER_BYTES).await?;
+            // SCRAM takes milliseconds.
+            let progress;
+            (progress, exchange) = runtime::off_shard(move || (exchange.step(reply), exchange)).await;
+            match progress.map_err(io::Error::other)? {
+                Progress::Send(next) => request = next,
+                Progress::Done { lifetime } => {
+                    self.login_due =
+                        lifetime.and_then(|it| began.checked_add(it / 2)).map(|due| (login, due));
+                    return Ok(());
+                }
+            }
+        }
+    }
+
     pub async fn ask(&mut self, request: &Request) -> io::Result<()> {
+        self.log_in_if_due().await?;
         self.fetch_id = self.fetch_id.checked_add(1).unwrap_or(0);
         let (correlation_id, client_id) = (self.fetch_id, Some(CLIENT_ID));
         let head = RequestHead { api: ApiKey::Fetch, version: FETCH_VERSION, correlation_id, client_id };
@@ -112,6 +157,7 @@ impl Peer {
 
     /// Sends a whole frame, and gives the answer's frame without its length.
     pub async fn exchange(&mut self, request: &[u8], max_bytes: usize) -> io::Result<Bytes> {
+        self.log_in_if_due().await?;
         self.send(request).await?;
         self.frame(max_bytes).await
     }

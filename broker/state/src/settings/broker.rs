@@ -37,11 +37,11 @@ pub(super) const SECTIONS: &[Section] = &[
                 String,
                 "SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT",
             )
-            .doc("Each listener's protocol. Those in use must be `PLAINTEXT`."),
+            .doc("Each listener's protocol, as `NAME:PROTOCOL`."),
             key("socket.request.max.bytes", Int, "104857600").at_least(1).doc("Largest request."),
             key("socket.request.read.timeout.ms", Long, "30000")
                 .at_least(1)
-                .doc("Time in which a request must arrive, once begun."),
+                .doc("Time in which a request must arrive, once begun, and a TLS handshake must end."),
             key("socket.send.buffer.bytes", Int, "-1")
                 .at_least(-1)
                 .doc("Socket send buffer; -1 lets the kernel tune it."),

@@ -1,8 +1,9 @@
 //! Which value applies: a topic's own, this broker's, all brokers', the file's, or the default.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
-use super::{BROKER, Configs, Setting, TOPIC, Value, is_dynamic};
+use super::{BROKER, Configs, Setting, TOPIC, Value, is_dynamic, split_listener_key};
 use crate::metadata::{Image, NodeId};
 
 /// The numbers are those of DescribeConfigs.
@@ -18,13 +19,15 @@ pub enum Source {
 /// One place where a setting has a value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Synonym<'a> {
-    pub name: &'static str,
+    pub name: &'a str,
     pub value: Cow<'a, str>,
     pub source: Source,
 }
 
 #[derive(Clone, Debug)]
 pub struct Described<'a> {
+    /// The setting's, unless this is one listener's value.
+    pub name: &'a str,
     pub setting: &'static Setting,
     pub value: Option<String>,
     pub read_only: bool,
@@ -91,18 +94,32 @@ impl<'a> Layers<'a> {
             });
             let inherited = setting.inherits.first().map(|name| self.synonyms(name, setting.inherits));
             let synonyms = own.into_iter().chain(inherited.into_iter().flatten()).collect();
-            Described { setting, value, read_only: false, synonyms }
+            Described { name: setting.name, setting, value, read_only: false, synonyms }
         })
     }
 
     pub fn describe_broker(self) -> impl Iterator<Item = Described<'a>> {
         let shown = BROKER.iter().filter(|setting| !setting.internal || self.file.contains_key(setting.name));
-        shown.map(move |setting| Described {
+        let general = shown.map(move |setting| Described {
+            name: setting.name,
             setting,
             value: self.broker_value(setting.name).map(|value| value.to_string()),
             read_only: !is_dynamic(setting.name),
             synonyms: self.synonyms(setting.name, family(setting)).collect(),
-        })
+        });
+        let names: BTreeSet<_> =
+            self.this_broker.into_iter().chain([self.file]).flat_map(Configs::keys).collect();
+        general.chain(names.into_iter().filter_map(move |name| self.describe_for_listener(name)))
+    }
+
+    fn describe_for_listener(self, name: &'a str) -> Option<Described<'a>> {
+        let (_, setting) = split_listener_key(name)?;
+        let own = [Source::ThisBroker, Source::File]
+            .into_iter()
+            .filter_map(|source| Some(Synonym { name, value: self.text(source, name)?.into(), source }));
+        let synonyms: Vec<_> = own.chain(self.synonyms(setting.name, family(setting))).collect();
+        let value = Some(synonyms.first()?.value.to_string());
+        Some(Described { name, setting, value, read_only: !is_dynamic(name), synonyms })
     }
 
     /// Only what was set at run time for all brokers.
@@ -111,7 +128,13 @@ impl<'a> Layers<'a> {
             let setting = BROKER.get(name)?;
             let synonyms =
                 vec![Synonym { name: setting.name, value: value.into(), source: Source::AllBrokers }];
-            Some(Described { setting, value: Some(value.clone()), read_only: false, synonyms })
+            Some(Described {
+                name: setting.name,
+                setting,
+                value: Some(value.clone()),
+                read_only: false,
+                synonyms,
+            })
         })
     }
 

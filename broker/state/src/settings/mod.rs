@@ -7,8 +7,10 @@ mod broker_cluster;
 mod broker_http;
 mod broker_ignored;
 mod broker_refused;
+mod broker_tls;
 mod broker_transactions;
 mod layers;
+mod listener;
 mod setting;
 mod topic;
 mod validate;
@@ -18,6 +20,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 pub use layers::{Described, Layers, Source, Synonym};
+pub use listener::{LISTENER_PREFIX, broker_setting, listener_key, split_listener_key, store_listener};
 pub use setting::{Allowed, Section, Setting, Support, Table};
 pub use validate::{is_dynamic, validate_broker_configs, validate_topic_configs};
 pub use value::{Kind, Value};
@@ -32,6 +35,7 @@ pub static BROKER: LazyLock<Table> = LazyLock::new(|| {
         broker_cluster::SECTIONS,
         broker_transactions::SECTIONS,
         broker_http::SECTIONS,
+        broker_tls::SECTIONS,
         broker_ignored::SECTIONS,
         broker_refused::SECTIONS,
     ])

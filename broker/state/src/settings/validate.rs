@@ -2,9 +2,10 @@
 //!
 //! They quote only the start of a client's text, so that a response can always carry them.
 
-use super::{BROKER, Configs, Layers, Setting, TOPIC, Value};
+use super::{Configs, Layers, Setting, TOPIC, Value, broker_setting, store_listener};
 
-/// Whether a broker setting can change at run time: throttles and the defaults of topics can.
+/// Whether a broker setting can change at run time: throttles, the defaults of topics and a
+/// listener's stores can.
 pub fn is_dynamic(name: &str) -> bool {
     const OTHERS: [&str; 5] = [
         "producer.id.expiration.ms",
@@ -13,7 +14,9 @@ pub fn is_dynamic(name: &str) -> bool {
         "follower.replication.throttled.rate",
         "replica.alter.log.dirs.io.max.bytes.per.second",
     ];
-    OTHERS.contains(&name) || TOPIC.iter().any(|setting| setting.inherits.first() == Some(&name))
+    OTHERS.contains(&name)
+        || store_listener(name).is_some()
+        || TOPIC.iter().any(|setting| setting.inherits.first() == Some(&name))
 }
 
 /// Checks all the settings that a topic would have.
@@ -28,10 +31,10 @@ pub fn validate_topic_configs(configs: &Configs) -> Result<(), String> {
 pub fn validate_broker_configs(configs: &Configs) -> Result<(), String> {
     let mut fixed = Vec::new();
     for (name, text) in configs {
-        match BROKER.get(name) {
+        match broker_setting(name) {
             None => return Err(format!("Unknown broker config name: {name:.256}")),
             Some(setting) if is_dynamic(name) => check(setting, text)?,
-            Some(setting) => fixed.push(setting.name),
+            Some(_) => fixed.push(format!("{name:.256}")),
         }
     }
     if !fixed.is_empty() {
@@ -52,6 +55,7 @@ fn check(setting: &Setting, text: &str) -> Result<(), String> {
         }
         _ => setting.accept(text).map(drop),
     };
+    let text = if setting.is_sensitive() { "[hidden]" } else { text };
     checked.map_err(|why| format!("Invalid value {text:.256} for configuration {}: {why}", setting.name))
 }
 

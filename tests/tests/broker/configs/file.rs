@@ -88,10 +88,10 @@ fn a_bad_value_or_a_refused_setting_stops_the_start_and_leaves_no_folder() {
         "num.shards=0",
         "shard.cpus=1023",
         "listeners=localhost:9092",
-        "listeners=SSL://127.0.0.1:0",
+        "listeners=TLS://127.0.0.1:0",
         "zookeeper.connect=localhost:port",
         "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-        "ssl.keystore.password=hunter2",
+        "delegation.token.secret.key=hunter2",
         "remote.log.storage.system.enable=true",
     ] {
         let (key, value) = line.split_once('=').unwrap();

@@ -5,14 +5,15 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+use millrace_security::tls;
 use millrace_state::metadata::stored::{DecodeError, Stored};
 use millrace_wire::ErrorCode;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
 use super::messages::{DeclinedV1, HelloV1};
 use super::sealed;
 use crate::config::Address;
+use crate::control::security::Security;
 
 const VERSIONS: RangeInclusive<u16> = 1..=1;
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
@@ -31,6 +32,9 @@ pub enum LinkError {
     Silent,
     #[error("it does not speak the protocol of Millrace's controllers")]
     Stranger,
+    /// TLS, the login or the authorization has failed.
+    #[error("{0}")]
+    Insecure(String),
     #[error(
         "it runs Millrace {release:.40?} with protocol versions {theirs:?}, and this is Millrace {RELEASE} with \
          {VERSIONS:?}. Upgrade one release at a time"
@@ -44,30 +48,35 @@ pub enum LinkError {
     Declined(ErrorCode),
 }
 
-pub struct Link(BufReader<TcpStream>);
+/// With or without TLS.
+pub trait Transport: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Transport for T {}
+
+pub struct Link(BufReader<Box<dyn Transport>>);
 
 impl Link {
-    pub async fn accept(stream: TcpStream) -> Result<Self, LinkError> {
-        let mut link = Self::new(stream)?;
-        let theirs = link.receive_hello().await?;
+    pub fn new(stream: impl Transport + 'static) -> Self {
+        Self(BufReader::new(Box::new(stream)))
+    }
+
+    pub async fn answer_greeting(&mut self) -> Result<(), LinkError> {
+        let theirs = self.receive_hello().await?;
         // Even a peer that can't be served learns why.
-        link.send_hello().await?;
-        check(theirs).map(|()| link)
+        self.send_hello().await?;
+        check(theirs)
     }
 
-    async fn connect(address: &Address) -> Result<Self, LinkError> {
-        let mut link = Self::new(TcpStream::connect((address.host.as_str(), address.port)).await?)?;
-        link.send_hello().await?;
-        match link.receive_hello().await {
-            Ok(theirs) => check(theirs).map(|()| link),
+    pub async fn greet(&mut self) -> Result<(), LinkError> {
+        self.send_hello().await?;
+        match self.receive_hello().await {
             Err(LinkError::Closed) => Err(LinkError::Stranger),
-            Err(error) => Err(error),
+            // In TLS 1.3, this is where a refused certificate is heard of.
+            Err(LinkError::Io(error)) if error.kind() == io::ErrorKind::InvalidData => {
+                Err(LinkError::Insecure(tls::explain_io(error).to_string()))
+            }
+            theirs => check(theirs?),
         }
-    }
-
-    fn new(stream: TcpStream) -> io::Result<Self> {
-        stream.set_nodelay(true)?;
-        Ok(Self(BufReader::new(stream)))
     }
 
     async fn send_hello(&mut self) -> Result<(), LinkError> {
@@ -78,7 +87,12 @@ impl Link {
     async fn receive_hello(&mut self) -> Result<HelloV1, LinkError> {
         match self.receive_within(MAX_HELLO_BYTES).await {
             Ok(frame) => HelloV1::open(&frame).map(|(hello, _)| hello).map_err(|_| LinkError::Stranger),
-            Err(LinkError::TooLarge(_)) => Err(LinkError::Stranger),
+            Err(LinkError::TooLarge(length)) => Err(match (length as u32).to_be_bytes() {
+                [0x15 | 0x16, 0x03, ..] => {
+                    LinkError::Insecure("it speaks TLS, and here the controller listener has none".into())
+                }
+                _ => LinkError::Stranger,
+            }),
             Err(error) => Err(error),
         }
     }
@@ -88,14 +102,15 @@ impl Link {
             return Err(LinkError::TooLarge(frame.len()));
         }
         let length = (frame.len() as u32).to_be_bytes();
-        Ok(self.0.write_all_buf(&mut Buf::chain(&length[..], frame)).await?)
+        self.0.write_all_buf(&mut Buf::chain(&length[..], frame)).await?;
+        Ok(self.0.flush().await?)
     }
 
     pub async fn receive(&mut self) -> Result<Bytes, LinkError> {
         self.receive_within(MAX_FRAME_BYTES).await
     }
 
-    async fn receive_within(&mut self, max_bytes: usize) -> Result<Bytes, LinkError> {
+    pub async fn receive_within(&mut self, max_bytes: usize) -> Result<Bytes, LinkError> {
         let size_bytes = match self.0.read_u32().await {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Err(LinkError::Closed),
             size => size? as usize,
@@ -129,6 +144,7 @@ pub struct Dialer(Option<(Address, Link)>);
 impl Dialer {
     pub async fn call(
         &mut self,
+        security: &Security,
         address: &Address,
         request: &[u8],
         patience: Duration,
@@ -136,7 +152,7 @@ impl Dialer {
         let exchange = async {
             let mut link = match self.0.take().filter(|(to, _)| to == address) {
                 Some((_, link)) => link,
-                None => Link::connect(address).await?,
+                None => security.connect(address).await?,
             };
             link.send(request).await?;
             let answer = link.receive().await?;

@@ -82,6 +82,7 @@ async fn alter(
         let checked = resource.and_then(|resource| {
             Ok(ConfigChange { edits: edits(layers, &resource, operations)?, resource, replace_all })
         });
+        let checked = async { super::stores::check(call, checked?).await }.await;
         let repeated = |slot: &mut _| *slot = Err(invalid_request("Each resource must appear at most once."));
         changes.entry((kind, name)).and_modify(repeated).or_insert(checked);
         millrace_runtime::pause().await;

@@ -62,7 +62,7 @@ fn describe<'a>(
 /// No keys, null or empty, stand for all.
 fn is_wanted(asked: &DescribeConfigsResource) -> impl Fn(&Described) -> bool {
     let keys: HashSet<&str> = asked.configuration_keys.iter().flatten().map(StrBytes::as_str).collect();
-    move |described| keys.is_empty() || keys.contains(described.setting.name)
+    move |described| keys.is_empty() || keys.contains(described.name)
 }
 
 fn entry(request: &DescribeConfigsRequest, described: Described) -> DescribeConfigsResourceResult {
@@ -70,12 +70,12 @@ fn entry(request: &DescribeConfigsRequest, described: Described) -> DescribeConf
     let shown = |value: &str| (!setting.is_sensitive()).then(|| text(value));
     let synonyms = described.synonyms.iter().filter(|_| request.include_synonyms).map(|synonym| {
         DescribeConfigsSynonym::default()
-            .with_name(StrBytes::from_static_str(synonym.name))
+            .with_name(text(synonym.name))
             .with_value(shown(&synonym.value))
             .with_source(synonym.source as i8)
     });
     DescribeConfigsResourceResult::default()
-        .with_name(StrBytes::from_static_str(setting.name))
+        .with_name(text(described.name))
         .with_value(described.value.as_deref().and_then(shown))
         .with_read_only(described.read_only)
         .with_config_source(described.source() as i8)

@@ -2,6 +2,7 @@
 
 pub mod alter;
 pub mod describe;
+mod stores;
 
 use millrace_state::controller::{ConfigResource, Refusal};
 use millrace_state::metadata::{NodeId, validate_topic_name};

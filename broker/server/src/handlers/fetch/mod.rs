@@ -12,7 +12,7 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use indexmap::IndexMap;
 use millrace_log::Slice;
-use millrace_runtime::{Socket, timeout_at};
+use millrace_runtime::timeout_at;
 use millrace_wire::ErrorCode;
 use millrace_wire::fetch::{PartitionResponse, Request, TopicResponse};
 
@@ -27,6 +27,7 @@ use crate::caller::Caller;
 use crate::metrics::{self, Kind};
 use crate::replica_log::Reader;
 use crate::shard::Shard;
+use crate::stream::Stream;
 
 const INSPECTOR_ID: i32 = -2;
 const FIRST_VERSION_WITH_RACKS: i16 = 11;
@@ -44,7 +45,7 @@ pub async fn handle(
     sessions: &mut Sessions,
     request: Request,
     version: i16,
-    socket: &Socket,
+    socket: &Stream,
     is_followed: bool,
 ) -> Response {
     let mut session = match sessions.open(shard, &request, version >= FIRST_VERSION_WITH_TOPIC_IDS) {

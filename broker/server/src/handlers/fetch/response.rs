@@ -1,13 +1,15 @@
 //! Sends a fetch response: framing and copied records with `writev`, file ranges with `sendfile`.
+//! Under TLS the stream reads and encrypts them.
 
 use std::io::{self, IoSlice};
 
 use millrace_log::Slice;
-use millrace_runtime::{File, Socket};
+use millrace_runtime::File;
 use millrace_wire::ErrorCode;
 use millrace_wire::fetch::{TopicResponse, encode_response};
 
 use super::lease::Lease;
+use crate::stream::Stream;
 
 #[derive(Default)]
 pub struct Response {
@@ -26,7 +28,7 @@ impl Response {
         self.topics.iter().map(|topic| (1 + topic.partitions.len()) * ENTRY_BYTES).sum()
     }
 
-    pub async fn send(self, correlation_id: i32, version: i16, socket: &Socket) -> io::Result<()> {
+    pub async fn send(self, correlation_id: i32, version: i16, socket: &Stream) -> io::Result<()> {
         let framing = encode_response(correlation_id, version, self.error, self.session_id, &self.topics);
         drop(self.topics);
         // Without it, the end of each range would leave as a short packet.

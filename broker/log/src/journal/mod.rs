@@ -14,6 +14,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use foldhash::HashMap;
 use tokio::sync::{Mutex, Notify};
 
 use self::format::{FOLDER, Group};
@@ -50,6 +51,8 @@ impl Default for JournalLimits {
 
 /// One pass through a file, by its number. Whoever holds a clone keeps the file from being written again.
 type Lap = Rc<u64>;
+/// A log's, oldest first, each with how far its segment must be synced to do without it.
+type HeldLaps = Rc<RefCell<Vec<(Lap, u64)>>>;
 
 /// Serves the logs of one thread and one log folder, for one run of the broker.
 pub struct Journal<D: Disk> {
@@ -62,8 +65,8 @@ pub struct Journal<D: Disk> {
     is_wanted: Cell<bool>,
     writer: RefCell<Writer<D>>,
     next_tenancy: Cell<u64>,
-    /// The logs whose folders may hold a marker.
-    tenants: Cell<usize>,
+    /// The folders that may hold a marker. A log that fails may be dropped, but replay still needs its laps.
+    tenants: RefCell<HashMap<PathBuf, HeldLaps>>,
     growing: Mutex<()>,
     write_ended: Notify,
     file_wanted: Notify,
@@ -85,7 +88,7 @@ impl<D: Disk> Journal<D> {
             is_wanted: Cell::new(false),
             writer: RefCell::new(Writer::new()),
             next_tenancy: Cell::new(0),
-            tenants: Cell::new(0),
+            tenants: RefCell::default(),
             growing: Mutex::new(()),
             write_ended: Notify::new(),
             file_wanted: Notify::new(),
@@ -171,7 +174,7 @@ impl<D: Disk> Journal<D> {
     pub async fn close(&self) -> Result<(), LogError> {
         let _growing = self.growing.lock().await;
         self.stop_growing();
-        if self.tenants.get() == 0 {
+        if self.tenants.borrow().is_empty() {
             for index in 0..self.writer.replace(Writer::new()).laps.len() {
                 files::remove(&self.disk, &self.path(index)).await?;
             }

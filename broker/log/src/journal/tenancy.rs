@@ -8,7 +8,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::format::{self, Entry};
-use super::{Journal, Lap};
+use super::{HeldLaps, Journal};
 use crate::append::Queued;
 use crate::disk::{DirEntry, Disk};
 use crate::error::LogError;
@@ -25,8 +25,7 @@ struct Tenancy {
     number: u64,
     /// False while a crash might or might not leave the marker.
     is_marked: bool,
-    /// Oldest first, each with how far the segment must be synced to do without it.
-    laps: Vec<(Lap, u64)>,
+    laps: HeldLaps,
 }
 
 /// An entry on its way to the disk.
@@ -59,6 +58,8 @@ impl<D: Disk> Log<D> {
     /// From now on, commits under `flush_messages == 1` may go through `journal`. It must lie in the log
     /// folder that holds this log, and a log takes only one.
     pub fn use_journal(&self, journal: Rc<Journal<D>>) {
+        // This log has opened, so the marker of one that had the folder before is gone.
+        journal.tenants.borrow_mut().remove(&self.dir);
         let partition = self.dir.file_name().and_then(|name| format::partition_of(name.to_str()?));
         let link = partition.map(|partition| Link { journal, partition, tenancy: None });
         assert!(self.journal.replace(link).is_none());
@@ -68,7 +69,7 @@ impl<D: Disk> Log<D> {
     pub fn holds_up_journal(&self) -> bool {
         let link = self.journal.borrow();
         let Some(Link { journal, tenancy: Some(tenancy), .. }) = &*link else { return false };
-        tenancy.laps.first().is_some_and(|(lap, _)| journal.is_overdue(lap))
+        tenancy.laps.borrow().first().is_some_and(|(lap, _)| journal.is_overdue(lap))
     }
 
     /// Syncs the segment, so that the journal can reuse the room of its entries.
@@ -129,16 +130,18 @@ impl<D: Disk> Log<D> {
         let Some((lap, group_number)) = journal.add(entry, run.iter().map(|batch| &batch.bytes[..])) else {
             return Ok(None);
         };
-        tenancy.laps.pop_if(|(last, _)| *last == lap);
-        tenancy.laps.push((lap, start.position + len as u64));
+        let mut laps = tenancy.laps.borrow_mut();
+        laps.pop_if(|(last, _)| *last == lap);
+        laps.push((lap, start.position + len as u64));
         Ok(Some(Receipt { journal, group_number }))
     }
 
     async fn begin_tenancy(&self, journal: &Journal<D>) -> Result<(), LogError> {
         let begin = || {
-            journal.tenants.update(|count| count + 1);
+            let laps = HeldLaps::default();
+            journal.tenants.borrow_mut().insert(self.dir.clone(), laps.clone());
             journal.next_tenancy.update(|number| number + 1);
-            Tenancy { number: journal.next_tenancy.get(), is_marked: false, laps: Vec::new() }
+            Tenancy { number: journal.next_tenancy.get(), is_marked: false, laps }
         };
         let number =
             self.journal.borrow_mut().as_mut().map(|link| link.tenancy.get_or_insert_with(begin).number);
@@ -154,7 +157,7 @@ impl<D: Disk> Log<D> {
     /// Follows a sync of the active segment.
     pub(crate) fn release_synced_laps(&self) {
         let synced_bytes = self.active().synced_bytes.get();
-        self.with_tenancy(|tenancy| tenancy.laps.retain(|&(_, end)| end > synced_bytes));
+        self.with_tenancy(|tenancy| tenancy.laps.borrow_mut().retain(|&(_, end)| end > synced_bytes));
     }
 
     /// Makes the log whole without the journal, and voids its entries. The caller holds the writing lock.
@@ -185,9 +188,12 @@ impl<D: Disk> Log<D> {
     /// The marker is gone for good.
     pub(crate) fn forget_tenancy(&self) {
         if let Some(link) = &mut *self.journal.borrow_mut()
-            && link.tenancy.take().is_some()
+            && let Some(tenancy) = link.tenancy.take()
         {
-            link.journal.tenants.update(|count| count - 1);
+            let mut tenants = link.journal.tenants.borrow_mut();
+            if tenants.get(&self.dir).is_some_and(|laps| Rc::ptr_eq(laps, &tenancy.laps)) {
+                tenants.remove(&self.dir);
+            }
         }
     }
 }

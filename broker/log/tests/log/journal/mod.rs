@@ -9,7 +9,7 @@ use std::rc::Rc;
 use futures_util::future::join_all;
 use millrace_log::journal::{Journal, JournalLimits, replay};
 use millrace_log::sim::{JOURNAL_LIMITS, Operation, SimDisk, run};
-use millrace_log::{Log, LogConfig, LogError, Store};
+use millrace_log::{Disk, Log, LogConfig, LogError, Store};
 
 use crate::support::*;
 
@@ -138,4 +138,62 @@ fn a_failed_journal_acknowledges_nothing_and_is_not_written_again() {
     assert!(contents() == failed);
     shard.disk.lose_power();
     assert_eq!(texts(&replay_and_open(&shard.disk, JOURNAL_LIMITS, 1).unwrap()), counted(3));
+}
+
+/// Of this many markers whose removal is not synced, a power loss brings back some.
+const MANY: usize = 24;
+const ROOMY: JournalLimits = JournalLimits { file_bytes: 16 << 10, ..JOURNAL_LIMITS };
+
+fn replay_and_lose_power(disk: &SimDisk) {
+    run(replay(disk, &["/".into()], ROOMY)).unwrap();
+    run(disk.sync_dir(FOLDER.as_ref())).unwrap();
+    disk.lose_power();
+    for partition in 0..MANY {
+        assert_eq!(texts(&replay_and_open(disk, ROOMY, partition).unwrap()), counted(2));
+    }
+}
+
+#[test]
+fn a_marker_that_replay_removed_does_not_outlive_its_journal() {
+    let disk = Shard::new(MANY, ROOMY).disk.clone();
+    disk.lose_power();
+    replay_and_lose_power(&disk);
+}
+
+#[test]
+fn nor_does_one_that_a_killed_broker_removed() {
+    let shard = Shard::new(MANY, ROOMY);
+    for (partition, log) in shard.logs.iter().enumerate() {
+        run(log.release_journal()).unwrap();
+        let marker = shard.disk.names(dir(partition)).into_iter().find(|name| name.ends_with(".journaled"));
+        run(shard.disk.remove_file(&log.dir().join(marker.unwrap()))).unwrap();
+    }
+    let disk = shard.disk.clone();
+    drop(shard);
+    disk.kill();
+    replay_and_lose_power(&disk);
+}
+
+#[test]
+fn the_entries_of_a_log_that_was_given_up_are_kept_for_replay() {
+    let mut shard = Shard::new(2, JOURNAL_LIMITS);
+    run(shard.logs.remove(0).abandon());
+    for _ in 0..100 {
+        shard.keep_up();
+        shard.write_all().unwrap();
+    }
+    let segment = path(&names_ending(&shard.disk, ".log")[0]);
+    shard.disk.set_file(&segment, Some(&shard.disk.file(&segment).unwrap()[..plain(&["k=0"]).len()]));
+    assert_eq!(texts(&replay_and_open(&shard.disk, JOURNAL_LIMITS, 0).unwrap()), counted(2));
+}
+
+#[test]
+fn a_log_that_was_emptied_leaves_no_journal_at_a_stop() {
+    let shard = Shard::new(1, JOURNAL_LIMITS);
+    run(shard.logs[0].abandon());
+    let emptied = run(Log::open_emptied(store(&shard.disk), DIR.into(), TOPIC, flushing(), NOW_MS)).unwrap();
+    emptied.use_journal(shard.journal.clone());
+    run(emptied.close()).unwrap();
+    run(shard.journal.close()).unwrap();
+    assert_eq!(shard.disk.names(FOLDER), [""; 0]);
 }

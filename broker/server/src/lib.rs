@@ -2,6 +2,7 @@
 //!
 //! [`run`] is the whole of it. `docs/architecture.md` has the threads and a record's way through them.
 
+mod admission;
 mod caller;
 mod complaints;
 pub mod config;

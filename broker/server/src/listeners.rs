@@ -1,17 +1,19 @@
 //! Listening sockets, and handing each new connection to the least loaded shard.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use futures_lite::future::or;
 use millrace_runtime as runtime;
 use millrace_state::metadata::Endpoint;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 
+use crate::admission::{Admission, CurrentLimits, Gate, Pace, Spare, Ticket, is_out_of_files};
 use crate::config::{BrokerConfig, Listener};
 use crate::connection;
 use crate::shard::{Shard, ShardId};
@@ -96,52 +98,95 @@ pub fn explain(key: &str, host: &str, port: u16, error: &io::Error) -> String {
     format!("cannot listen on {}:{port}: {why}", host.escape_debug())
 }
 
+/// What the listeners of a broker share.
+struct Acceptor {
+    shard: Rc<Shard>,
+    admission: Arc<Admission>,
+    limits: CurrentLimits,
+    pace: Pace,
+    spare: Spare,
+}
+
 /// Accepts on this shard until it stops.
 pub fn accept(shard: &Rc<Shard>, bound: Vec<Bound>) -> Result<(), String> {
+    let acceptor = Rc::new(Acceptor {
+        shard: shard.clone(),
+        admission: Arc::default(),
+        limits: CurrentLimits::default(),
+        pace: Pace::default(),
+        spare: Spare::open(),
+    });
     for bound in bound {
         let address = bound.address;
         let (socket, advertised) = bound.listen(&shard.node.config)?;
         let listener =
             runtime::Listener::new(socket).map_err(|error| format!("cannot accept on {address}: {error}"))?;
-        let shard = shard.clone();
-        runtime::spawn(async move {
-            let accepting = accept_from(&shard, &listener, advertised.listener.into());
-            futures_lite::future::or(shard.stopping(), accepting).await;
-        });
+        let gate = Gate::new(&shard.node.config, &advertised.listener, shard.node.descriptors.connections);
+        let acceptor = acceptor.clone();
+        runtime::spawn(async move { or(acceptor.shard.stopping(), acceptor.accept_from(&listener, &gate)).await });
     }
+    runtime::spawn(async move {
+        let Acceptor { shard, admission, spare, .. } = &*acceptor;
+        or(shard.stopping(), admission.shed_while_short(shard, spare)).await;
+    });
     Ok(())
 }
 
-async fn accept_from(shard: &Rc<Shard>, listener: &runtime::Listener, name: Arc<str>) {
-    let node = &shard.node;
-    let limit = node.descriptors.connections.min(node.config.max_connections.unwrap_or(usize::MAX));
-    loop {
-        let (stream, peer) = match listener.accept().await {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                shard.complaints.warn(format_args!("cannot accept a connection: {error}"));
-                runtime::sleep(PAUSE_AFTER_FAILURE).await;
-                continue;
+impl Acceptor {
+    async fn accept_from(&self, listener: &runtime::Listener, gate: &Gate) {
+        let (complaints, own_pace) = (&self.shard.complaints, Pace::default());
+        loop {
+            runtime::pause().await;
+            let (stream, peer) = match listener.accept().await {
+                Ok((stream, peer)) => (stream, SocketAddr::new(peer.ip().to_canonical(), peer.port())),
+                Err(error) => {
+                    self.recover(listener, &error).await;
+                    continue;
+                }
+            };
+            let limits = self.limits.get(&self.shard).await;
+            let ticket = match self.admission.admit(gate, peer.ip(), &limits) {
+                Ok(ticket) => ticket,
+                Err(reason) => {
+                    complaints.warn(format_args!("refused {peer}: {reason}"));
+                    continue;
+                }
+            };
+            // Meanwhile the later ones wait in the kernel's backlog.
+            let (now, brokers_rate) = (Instant::now(), limits.per_second.filter(|_| !gate.is_protected));
+            let delay = self.pace.delay(brokers_rate, now).max(own_pace.delay(gate.per_second, now));
+            if !delay.is_zero() {
+                runtime::sleep(delay).await;
             }
-        };
-        runtime::pause().await;
-        let loads = node.doors.iter().map(|door| door.connections.load(Ordering::Relaxed));
-        if loads.clone().sum::<usize>() >= limit {
-            shard.complaints.warn(format_args!(
-                "refused {peer}: {limit} connections are open. Raise max.connections, `ulimit -n` or `ulimit -v`"
-            ));
-            continue;
+            self.hand_over(stream, peer, gate.name.clone(), ticket).await;
         }
+    }
+
+    async fn recover(&self, listener: &runtime::Listener, error: &io::Error) {
+        let complaints = &self.shard.complaints;
+        if !is_out_of_files(error) {
+            complaints.warn(format_args!("cannot accept a connection: {error}"));
+        } else if self.spare.turn_away(listener).await {
+            return complaints.warn(format_args!("refused a connection: {error}. Raise `ulimit -n` or fs.file-max"));
+        }
+        runtime::sleep(PAUSE_AFTER_FAILURE).await;
+    }
+
+    async fn hand_over(&self, stream: TcpStream, peer: SocketAddr, listener: Arc<str>, mut ticket: Ticket) {
+        let doors = &self.shard.node.doors;
+        let loads = doors.iter().map(|door| door.connections.load(Ordering::Relaxed));
         let (least, _) = loads.enumerate().min_by_key(|&(_, load)| load).expect("there is a shard");
-        node.doors[least].connections.fetch_add(1, Ordering::Relaxed);
-        let (name, peer) = (name.clone(), SocketAddr::new(peer.ip().to_canonical(), peer.port()));
+        doors[least].connections.fetch_add(1, Ordering::Relaxed);
         let serve = move |shard: &Rc<Shard>| {
-            let shard = shard.clone();
+            // A task of its own, so that its requests never poll the ticket.
+            let mut serving = runtime::task(connection::serve(shard.clone(), stream, peer, listener));
+            let node = shard.node.clone();
             runtime::spawn(async move {
-                connection::serve(shard.clone(), stream, peer, name).await;
-                shard.node.doors[least].connections.fetch_sub(1, Ordering::Relaxed);
+                or(&mut serving, ticket.shed()).await;
+                drop(serving);
+                node.doors[least].connections.fetch_sub(1, Ordering::Relaxed);
             });
         };
-        shard.post(ShardId(least), serve).await;
+        self.shard.post(ShardId(least), serve).await;
     }
 }

@@ -3,6 +3,7 @@
 mod bad_input;
 mod compaction;
 mod configs;
+mod connections;
 mod control;
 mod crashes;
 mod fetch;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use millrace_state::metadata::{Image, NodeId};
-use millrace_state::settings::{Configs, Layers, Value};
+use millrace_state::settings::{Configs, Layers, Value, check_connection_limits};
 
 use super::listeners::Listeners;
 use super::{
@@ -37,7 +37,6 @@ pub struct BrokerConfig {
     /// For the whole broker.
     pub queued_max_request_bytes: Option<usize>,
     pub connections_max_idle_ms: u64,
-    pub max_connections: Option<usize>,
     pub fetch_max_bytes: usize,
     pub request_read_timeout_ms: u64,
     pub retention_check_interval_ms: u64,
@@ -79,6 +78,7 @@ impl BrokerConfig {
         let roles = Roles::read(input)?;
         let listeners = Listeners::read(input, roles)?;
         check_log_defaults(input)?;
+        check_connection_limits(&input.known).map_err(|why| input.refuse("max.connections.per.ip", why))?;
         let log_dirs = log_dirs(input)?;
         let replication = ReplicationSettings::read(input, &listeners.clients)?;
         let positive = |key| input.optional(key).filter(|&size: &usize| size > 0);
@@ -105,7 +105,6 @@ impl BrokerConfig {
             socket_listen_backlog: input.number("socket.listen.backlog.size"),
             queued_max_request_bytes: queued_max_request_bytes(input)?,
             connections_max_idle_ms: duration_ms(input, "connections.max.idle.ms"),
-            max_connections: input.optional("max.connections").filter(|&max| max < i32::MAX as usize),
             fetch_max_bytes: input.number("fetch.max.bytes"),
             request_read_timeout_ms: duration_ms(input, "socket.request.read.timeout.ms"),
             retention_check_interval_ms: duration_ms(input, "log.retention.check.interval.ms"),

@@ -28,7 +28,7 @@ fn nothing_configured_means_loopback_and_a_local_folder() {
     assert_eq!(config.listeners, [listener("PLAINTEXT", "127.0.0.1", 9092, None)]);
     assert_eq!(config.log_dirs, [Path::new("./millrace-data")]);
     assert_eq!(config.metadata_log_dir, config.log_dirs[0]);
-    assert_eq!((config.node_id, config.max_connections, config.socket_send_buffer_bytes), (None, None, None));
+    assert_eq!((config.node_id, config.socket_send_buffer_bytes), (None, None));
     assert_eq!((notices, warnings), (vec![], vec![]));
 }
 

@@ -55,7 +55,6 @@ pub(super) const SECTIONS: &[Section] = &[
                 .doc("Memory for requests in progress; -1 lets the broker choose."),
             key("connections.max.idle.ms", Long, "600000")
                 .doc("Silence after which a connection is closed; -1 for never."),
-            key("max.connections", Int, "2147483647").at_least(0).doc("Most open connections."),
             key("fetch.max.bytes", Int, "57671680")
                 .at_least(1024)
                 .doc("Most record bytes in one fetch response."),

@@ -104,9 +104,6 @@ pub(super) const SECTIONS: &[Section] = &[
         settings: &[
             key("cordoned.log.dirs", List, ""),
             key("log.cleaner.io.max.bytes.per.second", Double, "1.7976931348623157E308"),
-            key("max.connection.creation.rate", Int, "2147483647"),
-            key("max.connections.per.ip", Int, "2147483647"),
-            key("max.connections.per.ip.overrides", String, ""),
             key("max.decompressed.message.bytes", Int, "2147483639").between(1, 2_147_483_639),
         ],
     },

@@ -5,6 +5,7 @@
 mod broker;
 mod broker_cluster;
 mod broker_http;
+mod broker_connections;
 mod broker_ignored;
 mod broker_refused;
 mod broker_tls;
@@ -19,6 +20,7 @@ mod value;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+pub use broker_connections::{check_connection_limits, connection_counts};
 pub use layers::{Described, Layers, Source, Synonym};
 pub use listener::{LISTENER_PREFIX, broker_setting, listener_key, split_listener_key, store_listener};
 pub use setting::{Allowed, Section, Setting, Support, Table};
@@ -32,6 +34,7 @@ pub static TOPIC: LazyLock<Table> = LazyLock::new(|| Table::new(&[topic::SECTION
 pub static BROKER: LazyLock<Table> = LazyLock::new(|| {
     Table::new(&[
         broker::SECTIONS,
+        broker_connections::SECTIONS,
         broker_cluster::SECTIONS,
         broker_transactions::SECTIONS,
         broker_http::SECTIONS,

@@ -21,7 +21,7 @@ fn default(setting: &Setting) -> String {
 
 fn values(Setting { kind, allowed, .. }: &Setting) -> String {
     match *allowed {
-        Allowed::Any | Allowed::Replicas => kind.to_string(),
+        Allowed::Any | Allowed::Replicas | Allowed::ConnectionCounts => kind.to_string(),
         Allowed::Between(min, i64::MAX) => format!("{kind}, from {min}"),
         Allowed::Between(min, max) => format!("{kind}, {min} to {max}"),
         Allowed::OneOf(words) | Allowed::OneOfAnyCase(words) => {

@@ -23,6 +23,8 @@ pub enum Allowed {
     GzipLevel,
     /// `*`, or `PARTITION:BROKER` pairs.
     Replicas,
+    /// `HOST:COUNT` pairs.
+    ConnectionCounts,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -120,6 +122,9 @@ impl Allowed {
                 if *items != ["*"] && !items.iter().all(|i| is_replica(i)) =>
             {
                 "Expected * or a list of PARTITION:BROKER pairs".into()
+            }
+            (Self::ConnectionCounts, Value::Text(text)) if super::connection_counts(text).is_none() => {
+                "Expected a list of HOST:COUNT pairs".into()
             }
             (Self::OneOf(_), Value::List(items)) => {
                 return items.iter().try_for_each(|item| self.check(&Value::Text(item)));

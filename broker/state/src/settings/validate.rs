@@ -2,10 +2,11 @@
 //!
 //! They quote only the start of a client's text, so that a response can always carry them.
 
+use super::broker_connections::{CONNECTION_LIMITS, check_changed_connection_limits};
 use super::{Configs, Layers, Setting, TOPIC, Value, broker_setting, store_listener};
 
-/// Whether a broker setting can change at run time: throttles, the defaults of topics and a
-/// listener's stores can.
+/// Whether a broker setting can change at run time: throttles, limits on connections, the defaults of
+/// topics and a listener's stores can.
 pub fn is_dynamic(name: &str) -> bool {
     const OTHERS: [&str; 5] = [
         "producer.id.expiration.ms",
@@ -15,6 +16,7 @@ pub fn is_dynamic(name: &str) -> bool {
         "replica.alter.log.dirs.io.max.bytes.per.second",
     ];
     OTHERS.contains(&name)
+        || CONNECTION_LIMITS.contains(&name)
         || store_listener(name).is_some()
         || TOPIC.iter().any(|setting| setting.inherits.first() == Some(&name))
 }
@@ -43,6 +45,7 @@ pub fn validate_broker_configs(configs: &Configs) -> Result<(), String> {
     if Layers::of_file(configs).broker_value("log.retention.ms") == Some(Value::Integer(0)) {
         return Err("log.retention.ms must be at least 1, or -1 for no limit".into());
     }
+    check_changed_connection_limits(configs)?;
     check_compaction_lags(configs, &Configs::new())
 }
 

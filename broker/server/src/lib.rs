@@ -3,6 +3,7 @@
 //! [`run`] is the whole of it. `docs/architecture.md` has the threads and a record's way through them.
 
 mod admission;
+mod authentication;
 mod caller;
 mod complaints;
 pub mod config;

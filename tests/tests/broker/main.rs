@@ -16,6 +16,7 @@ mod offsets;
 mod process;
 mod produce;
 mod read_committed;
+mod sasl;
 mod storage;
 mod transactions;
 mod verification;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use millrace_runtime::{off_shard, timeout};
-use millrace_state::settings::{Value, connection_counts};
+use millrace_state::settings::{Value, connection_counts, listener_key};
 
 use crate::config::BrokerConfig;
 use crate::shard::Shard;
@@ -57,7 +57,7 @@ impl CurrentLimits {
 /// A listener's own limits on number and rate, which hold beside the broker's.
 pub fn of_listener(config: &BrokerConfig, name: &str) -> (usize, Option<u32>) {
     let number = |key| {
-        let text = config.written.get(&format!("listener.name.{}.{key}", name.to_lowercase()));
+        let text = config.written.get(&listener_key(name, key));
         limit(text.and_then(|text| text.parse().ok()))
     };
     (count(number("max.connections")), number(RATE))

@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use foldhash::HashMap;
 use futures_channel::oneshot;
+use millrace_state::settings::listener_key;
 
 pub use limits::{CurrentLimits, Limits};
 pub use pace::Pace;
@@ -79,7 +80,7 @@ impl Admission {
             ));
         }
         if on_listener >= gate.max_connections {
-            let key = format!("listener.name.{}.max.connections", name.to_lowercase());
+            let key = listener_key(name, "max.connections");
             return Err(format!("{on_listener} connections to {name} are open. Raise {key}"));
         }
         if total >= limits.max_connections && !gate.is_protected {

@@ -53,6 +53,7 @@ pub struct BrokerConfig {
     pub quorum: QuorumSettings,
     pub replication: ReplicationSettings,
     pub channels: super::Channels,
+    pub sasl: super::SaslSettings,
     /// The known settings of the file and the overrides, as written.
     pub written: Configs,
 }
@@ -91,6 +92,7 @@ impl BrokerConfig {
             log_dirs,
             quorum: QuorumSettings::read(input, node_id, roles, &listeners)?,
             channels: super::Channels::read(input, roles, &listeners, &replication.inter_broker_listener)?,
+            sasl: super::SaslSettings::read(input, listeners.clients.iter().chain(&listeners.controllers))?,
             replication,
             listeners: listeners.clients,
             num_shards: input.optional("num.shards"),

@@ -66,7 +66,7 @@ impl Listeners {
         let protocols = protocols(input, &all, &controller_names)?;
         for Listener { name, protocol, .. } in &mut all {
             *protocol = *protocols.get(name).ok_or_else(|| no_protocol(input, "listeners", name))?;
-            if protocol.has_sasl() {
+            if protocol.has_sasl() && controller_names.contains(name) {
                 return Err(input.refuse("listeners", format!("{name} uses SASL; use PLAINTEXT or SSL")));
             }
         }

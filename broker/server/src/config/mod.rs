@@ -11,6 +11,7 @@ mod listeners;
 mod quorum;
 mod replication;
 mod review;
+mod sasl;
 mod topic;
 mod transactions;
 mod zookeeper;
@@ -26,6 +27,7 @@ pub use listeners::{Listener, value_for_listener};
 use millrace_wire::properties::PropertiesError;
 pub use quorum::{Address, QuorumSettings, Roles};
 pub use replication::{ReplicationSettings, ThrottledReplicas};
+pub use sasl::{ListenerSasl, SaslSettings};
 pub use topic::TopicSettings;
 pub use transactions::TransactionSettings;
 

@@ -132,9 +132,16 @@ fn too_slow() -> Closing {
 }
 
 fn bad_length(claimed: i32, max_bytes: usize) -> Closing {
-    Closing::Because(match &claimed.to_be_bytes() {
-        [0x16, 0x03, ..] => "it speaks TLS, and this listener is PLAINTEXT".into(),
-        b"GET " | b"POST" | b"HEAD" => "it speaks HTTP, and this listener speaks Kafka's protocol".into(),
-        _ => format!("a request claims {claimed} bytes, and socket.request.max.bytes is {max_bytes}"),
+    other_protocol(claimed.to_be_bytes()).unwrap_or_else(|| {
+        Closing::Because(format!("a request claims {claimed} bytes, and socket.request.max.bytes is {max_bytes}"))
     })
+}
+
+/// What an impossible length may really be.
+pub fn other_protocol(length: [u8; LENGTH_BYTES]) -> Option<Closing> {
+    Some(Closing::Because(match &length {
+        [0x16, 0x03, ..] => "it speaks TLS, and this listener is PLAINTEXT or SASL_PLAINTEXT".into(),
+        b"GET " | b"POST" | b"HEAD" => "it speaks HTTP, and this listener speaks Kafka's protocol".into(),
+        _ => return None,
+    }))
 }

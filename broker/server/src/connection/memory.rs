@@ -15,6 +15,7 @@ pub const SMALL_FRAME_BYTES: usize = 64 << 10;
 const MEDIUM_FRAME_BYTES: usize = 2 << 20;
 const DEFAULT_BUDGET_BYTES: usize = 32 << 20;
 const RECOMPRESSED_BYTES: usize = 16 << 20;
+const LOGIN_BYTES: usize = 4 << 20;
 const DECODED_BYTES: usize = 32 << 20;
 /// What a request of short entries and its response take as structs.
 const DECODED_PER_BYTE: usize = 64;
@@ -36,6 +37,8 @@ pub struct RequestMemory {
     /// For batches that change codec, and so may far outgrow their frame, until they are written.
     recompressed: Rc<Budget>,
     decoded: Rc<Budget>,
+    /// For the unusually large frames of clients that have not logged in.
+    logins: Rc<Budget>,
     /// Handles to buffers whose frames may still be in use, oldest first.
     pools: RefCell<[VecDeque<BytesMut>; STEPS]>,
     pooled_bytes: Cell<usize>,
@@ -54,6 +57,7 @@ impl RequestMemory {
             large: Budget::new(bytes / 4),
             recompressed: Budget::new(RECOMPRESSED_BYTES),
             decoded: Budget::new(DECODED_BYTES),
+            logins: Budget::new(LOGIN_BYTES),
             pools: RefCell::default(),
             pooled_bytes: Cell::new(0),
             scratch: Cell::default(),
@@ -77,6 +81,10 @@ impl RequestMemory {
 
     pub(super) async fn room_to_decode(&self, frame_bytes: usize) -> Permit {
         self.decoded.take(frame_bytes.saturating_mul(DECODED_PER_BYTE)).await
+    }
+
+    pub(super) async fn room_to_log_in(&self, frame_bytes: usize) -> Permit {
+        self.logins.take(frame_bytes).await
     }
 
     /// An empty buffer with room for a small frame and its length.

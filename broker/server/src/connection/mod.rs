@@ -4,6 +4,7 @@
 //! and the next frame is read only after its own reply has.
 
 mod frames;
+mod login;
 mod memory;
 mod replies;
 mod unsent;
@@ -21,6 +22,7 @@ use millrace_wire::WireError;
 use millrace_wire::frame::{HeadError, RequestHead, split_head};
 
 use frames::{Frame, Frames};
+use login::Lease;
 pub use memory::RequestMemory;
 use replies::Replies;
 
@@ -72,15 +74,9 @@ fn duration(ms: u64) -> Duration {
 }
 
 pub async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: SocketAddr, listener: Arc<str>) {
-    let closing = match Stream::accept(stream, &shard.node, &listener).await {
-        Ok(socket) => {
-            let patience = duration(shard.node.config.connections_max_idle_ms);
-            let caller = Caller { principal: socket.peer_principal(), peer, listener: listener.clone() };
-            let connection =
-                Connection { shard: &shard, socket, caller, listener, patience, replies: Rc::default() };
-            connection.run().await
-        }
-        Err(error) => error.into(),
+    let closing = match Connection::open(&shard, stream, peer, listener).await {
+        Ok(connection) => connection.run().await,
+        Err(closing) => closing,
     };
     if let Closing::Because(reason) = closing {
         metrics::count(Event::DroppedConnection);
@@ -96,17 +92,37 @@ struct Connection<'a> {
     /// How long a reply may take to leave.
     patience: Duration,
     replies: Rc<Replies>,
+    lease: Option<Lease<'a>>,
 }
 
-impl Connection<'_> {
+impl<'a> Connection<'a> {
+    /// Ends once the client has proved who it is, in the ways that the listener asks for.
+    async fn open(
+        shard: &'a Rc<Shard>,
+        stream: TcpStream,
+        peer: SocketAddr,
+        listener: Arc<str>,
+    ) -> Result<Self, Closing> {
+        let socket = Stream::accept(stream, &shard.node, &listener).await?;
+        let (principal, lease) = match shard.node.config.sasl.listener(&listener) {
+            None => (socket.peer_principal(), None),
+            Some(sasl) => {
+                let session = Box::pin(login::first(shard, &socket, sasl)).await?;
+                (session.principal.clone(), Lease::of(sasl, session))
+            }
+        };
+        let patience = duration(shard.node.config.connections_max_idle_ms);
+        let caller = Caller { principal, peer, listener: listener.clone() };
+        Ok(Self { shard, socket, caller, listener, patience, replies: Rc::default(), lease })
+    }
+
     async fn run(&self) -> Closing {
         let reading = async {
             let mut frames = Frames::new(&self.socket, &self.shard.memory, &self.shard.node.config);
             let mut sessions = fetch::Sessions::default();
             let closing = loop {
                 self.replies.has_room().await;
-                let handled = async { self.handle(frames.next().await?, &mut sessions).await };
-                if let Err(closing) = handled.await {
+                if let Err(closing) = self.handle_next(&mut frames, &mut sessions).await {
                     break closing;
                 }
                 runtime::pause().await;
@@ -119,7 +135,8 @@ impl Connection<'_> {
         futures_lite::future::or(sending, reading).await
     }
 
-    async fn handle(&self, mut frame: Frame, sessions: &mut fetch::Sessions) -> Result<(), Closing> {
+    async fn handle_next(&self, frames: &mut Frames<'_>, sessions: &mut fetch::Sessions) -> Result<(), Closing> {
+        let mut frame = frames.next().await?;
         let head = match split_head(&mut frame.bytes) {
             Ok(head) => head,
             Err(HeadError::UnservedVersion { api: ApiKey::ApiVersions, correlation_id, .. }) => {
@@ -129,6 +146,9 @@ impl Connection<'_> {
             }
             Err(error) => return Err(Closing::Because(error.to_string())),
         };
+        if let Some(lease) = self.lease.as_ref().filter(|lease| lease.intercepts(head.api)) {
+            return Box::pin(lease.renew(self, (head, frame), frames)).await;
+        }
         match head.api {
             ApiKey::Produce => self.produce(head, frame).await,
             ApiKey::Fetch => {

@@ -16,12 +16,17 @@ const TRANSACTION_VERSION: &str = "transaction.version";
 const FEATURES_EPOCH: i64 = 1;
 
 pub async fn handle(call: &Call, request: ApiVersionsRequest) -> ApiVersionsResponse {
+    answer(call.version, &request)
+}
+
+/// It is the same before a login.
+pub fn answer(version: i16, request: &ApiVersionsRequest) -> ApiVersionsResponse {
     let software = [&request.client_software_name, &request.client_software_version];
-    if call.version >= 3 && !software.iter().all(|text| is_software_label(text)) {
+    if version >= 3 && !software.iter().all(|text| is_software_label(text)) {
         return ApiVersionsResponse::default().with_error_code(ErrorCode::InvalidRequest.code());
     }
     let response = ApiVersionsResponse::default().with_api_keys(SERVED.iter().map(describe).collect());
-    if call.version < 3 {
+    if version < 3 {
         return response;
     }
     let level = Flow::NewEpoch.version().into();

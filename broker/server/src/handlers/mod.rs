@@ -41,6 +41,7 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 pub mod produce;
 mod remove_raft_voter;
+mod sasl;
 mod sync_group;
 mod txn_offset_commit;
 mod unregister_broker;
@@ -112,6 +113,8 @@ pub async fn dispatch(call: &Call, api: ApiKey, correlation_id: i32, body: Bytes
         ApiKey::OffsetFetch => asked.answer(offset_fetch::handle).await,
         ApiKey::OffsetForLeaderEpoch => asked.answer(offset_for_leader_epoch::handle).await,
         ApiKey::RemoveRaftVoter => asked.answer(remove_raft_voter::handle).await,
+        ApiKey::SaslAuthenticate => asked.answer(sasl::authenticate).await,
+        ApiKey::SaslHandshake => asked.answer(sasl::handshake).await,
         ApiKey::SyncGroup => asked.answer(sync_group::handle).await,
         ApiKey::TxnOffsetCommit => asked.answer(txn_offset_commit::handle).await,
         ApiKey::UnregisterBroker => asked.answer(unregister_broker::handle).await,

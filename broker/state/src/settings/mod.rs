@@ -8,6 +8,7 @@ mod broker_http;
 mod broker_connections;
 mod broker_ignored;
 mod broker_refused;
+mod broker_sasl;
 mod broker_tls;
 mod broker_transactions;
 mod layers;
@@ -39,6 +40,7 @@ pub static BROKER: LazyLock<Table> = LazyLock::new(|| {
         broker_transactions::SECTIONS,
         broker_http::SECTIONS,
         broker_tls::SECTIONS,
+        broker_sasl::SECTIONS,
         broker_ignored::SECTIONS,
         broker_refused::SECTIONS,
     ])

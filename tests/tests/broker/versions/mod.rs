@@ -37,6 +37,8 @@ const CASES: &[(ApiKey, Case)] = &[
     (ApiKey::ConsumerGroupHeartbeat, groups::consumer_group_heartbeat),
     (ApiKey::ConsumerGroupDescribe, groups::consumer_group_describe),
     (ApiKey::ApiVersions, api_versions),
+    (ApiKey::SaslHandshake, crate::sasl::versions::handshake),
+    (ApiKey::SaslAuthenticate, crate::sasl::versions::authenticate),
     (ApiKey::CreateTopics, topics::create_topics),
     (ApiKey::DeleteTopics, topics::delete_topics),
     (ApiKey::DeleteRecords, data::delete_records),

@@ -165,6 +165,11 @@ impl Broker {
         &self.address
     }
 
+    /// Of the listeners that have been logged so far, in the order of `listeners`.
+    pub fn addresses(&self) -> Vec<String> {
+        self.log().split_inclusive('\n').filter_map(listening_address).collect()
+    }
+
     pub fn port(&self) -> u16 {
         self.address.rsplit_once(':').and_then(|(_, port)| port.parse().ok()).expect("the address has a port")
     }

@@ -16,6 +16,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 use crate::admission::{Admission, CurrentLimits, Gate, Pace, Spare, Ticket, is_out_of_files};
 use crate::config::{BrokerConfig, Listener};
 use crate::connection;
+use crate::metrics::{self, Event};
 use crate::shard::{Shard, ShardId};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
@@ -123,7 +124,9 @@ pub fn accept(shard: &Rc<Shard>, bound: Vec<Bound>) -> Result<(), String> {
             runtime::Listener::new(socket).map_err(|error| format!("cannot accept on {address}: {error}"))?;
         let gate = Gate::new(&shard.node.config, &advertised.listener, shard.node.descriptors.connections);
         let acceptor = acceptor.clone();
-        runtime::spawn(async move { or(acceptor.shard.stopping(), acceptor.accept_from(&listener, &gate)).await });
+        runtime::spawn(
+            async move { or(acceptor.shard.stopping(), acceptor.accept_from(&listener, &gate)).await },
+        );
     }
     runtime::spawn(async move {
         let Acceptor { shard, admission, spare, .. } = &*acceptor;
@@ -148,6 +151,7 @@ impl Acceptor {
             let ticket = match self.admission.admit(gate, peer.ip(), &limits) {
                 Ok(ticket) => ticket,
                 Err(reason) => {
+                    metrics::count(Event::RefusedConnection);
                     complaints.warn(format_args!("refused {peer}: {reason}"));
                     continue;
                 }
@@ -167,7 +171,9 @@ impl Acceptor {
         if !is_out_of_files(error) {
             complaints.warn(format_args!("cannot accept a connection: {error}"));
         } else if self.spare.turn_away(listener).await {
-            return complaints.warn(format_args!("refused a connection: {error}. Raise `ulimit -n` or fs.file-max"));
+            metrics::count(Event::RefusedConnection);
+            return complaints
+                .warn(format_args!("refused a connection: {error}. Raise `ulimit -n` or fs.file-max"));
         }
         runtime::sleep(PAUSE_AFTER_FAILURE).await;
     }

@@ -41,10 +41,7 @@ fn with_two_listeners(setup: Setup) -> (Broker, String) {
         .set("listener.security.protocol.map", "CLIENTS:PLAINTEXT,BROKERS:PLAINTEXT")
         .set("inter.broker.listener.name", "BROKERS")
         .start();
-    let second = wait_for("the second listener", || {
-        let log = broker.log();
-        Some(log.split("listening on ").nth(2)?.split_once('\n')?.0.split(' ').next()?.to_owned())
-    });
+    let second = wait_for("the second listener", || broker.addresses().get(1).cloned());
     (broker, second)
 }
 
@@ -53,7 +50,8 @@ fn leave_files(broker: &Broker, more: u64) {
     let numbers = std::fs::read_dir(format!("/proc/{}/fd", broker.pid())).unwrap().flatten();
     let highest = numbers.map(|entry| entry.file_name().to_str().unwrap().parse::<u64>().unwrap()).max();
     let limit = Some(highest.unwrap() + 1 + more);
-    prlimit(Pid::from_raw(broker.pid() as i32), Resource::Nofile, Rlimit { current: limit, maximum: limit }).unwrap();
+    prlimit(Pid::from_raw(broker.pid() as i32), Resource::Nofile, Rlimit { current: limit, maximum: limit })
+        .unwrap();
 }
 
 #[test]
@@ -83,7 +81,8 @@ fn each_address_has_its_limit() {
         .set("max.connections.per.ip", 2)
         .set("max.connections.per.ip.overrides", "localhost:4, 127.0.0.3:0, [::1]:4,")
         .start();
-    let mut held = ["127.0.0.1", "127.0.0.2", "127.0.0.3", "127.0.0.4"].map(|source| open_from(source, &broker, 6));
+    let mut held =
+        ["127.0.0.1", "127.0.0.2", "127.0.0.3", "127.0.0.4"].map(|source| open_from(source, &broker, 6));
     assert_eq!(held.each_ref().map(Vec::len), [4, 2, 0, 2]);
     broker.wait_for_log("Raise max.connections.per.ip");
     held[1].pop();
@@ -94,7 +93,8 @@ fn each_address_has_its_limit() {
 fn the_limits_change_at_run_time() {
     let broker = Broker::start();
     let mut admin = broker.client();
-    let only_admin = [(SET, "max.connections.per.ip", "0"), (SET, "max.connections.per.ip.overrides", "127.0.0.1:2")];
+    let only_admin =
+        [(SET, "max.connections.per.ip", "0"), (SET, "max.connections.per.ip.overrides", "127.0.0.1:2")];
     admin.edit_configs(ALL_BROKERS, &only_admin);
     assert_eq!([open_from("127.0.0.1", &broker, 3).len(), open_from("127.0.0.2", &broker, 3).len()], [1, 0]);
     for refused in [

@@ -3,13 +3,15 @@
 use std::cell::RefCell;
 use std::net::{IpAddr, ToSocketAddrs};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use millrace_runtime::{off_shard, timeout};
+use millrace_state::metadata::Image;
 use millrace_state::settings::{Value, connection_counts, listener_key};
 
 use crate::config::BrokerConfig;
+use crate::node::Node;
 use crate::shard::Shard;
 
 const OVERRIDES: &str = "max.connections.per.ip.overrides";
@@ -54,6 +56,12 @@ impl CurrentLimits {
     }
 }
 
+/// Of all listeners together.
+pub fn most_connections(node: &Node, image: &Image) -> usize {
+    let setting = node.config.layers(image, node.id).broker_value("max.connections");
+    count(limit(setting.and_then(Value::integer))).min(node.descriptors.connections)
+}
+
 /// A listener's own limits on number and rate, which hold beside the broker's.
 pub fn of_listener(config: &BrokerConfig, name: &str) -> (usize, Option<u32>) {
     let number = |key| {
@@ -75,11 +83,11 @@ fn count(limit: Option<u32>) -> usize {
 async fn resolve(text: &str) -> Overrides {
     let counts = connection_counts(text).unwrap_or_default();
     let mut overrides = Overrides::default();
-    let deadline = std::time::Instant::now() + PATIENCE_FOR_NAMES;
+    let deadline = Instant::now() + PATIENCE_FOR_NAMES;
     for (host, count) in counts {
         let addresses = match host.parse::<IpAddr>() {
             Ok(address) => vec![address],
-            Err(_) => look_up(host, deadline.saturating_duration_since(std::time::Instant::now())).await,
+            Err(_) => look_up(host, deadline.saturating_duration_since(Instant::now())).await,
         };
         if addresses.is_empty() {
             tracing::warn!("{OVERRIDES}: found no address for {host:?}, so its limit is ignored");

@@ -14,7 +14,7 @@ use foldhash::HashMap;
 use futures_channel::oneshot;
 use millrace_state::settings::listener_key;
 
-pub use limits::{CurrentLimits, Limits};
+pub use limits::{CurrentLimits, Limits, most_connections};
 pub use pace::Pace;
 pub use shortage::{Spare, is_out_of_files};
 

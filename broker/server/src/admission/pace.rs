@@ -16,7 +16,8 @@ impl Pace {
     /// Counts a connection, and says how long it must wait. A rate of 0 lets one through each second, as in Kafka.
     pub fn delay(&self, per_second: Option<u32>, now: Instant) -> Duration {
         let Some(per_second) = per_second else { return Duration::ZERO };
-        let paid_until = self.paid_until.get().map_or(now, |until| until.max(now)) + BURST / per_second.max(1);
+        let paid_until =
+            self.paid_until.get().map_or(now, |until| until.max(now)) + BURST / per_second.max(1);
         self.paid_until.set(Some(paid_until));
         paid_until.saturating_duration_since(now + BURST)
     }

@@ -67,7 +67,9 @@ impl<'a> Attempt<'a> {
                 Ok(Outcome::Continue(api_versions::refuse_version(correlation_id)?))
             }
             // The frame may be a token, whose bytes must stay out of the log.
-            Err(_) => Err(Closing::Because("before logging in, it sent what is no request that is served".into())),
+            Err(_) => {
+                Err(Closing::Because("before logging in, it sent what is no request that is served".into()))
+            }
         }
     }
 
@@ -80,7 +82,9 @@ impl<'a> Attempt<'a> {
                 Ok(Outcome::Continue(encode_response(correlation_id, version, &response)?))
             }
             (ApiKey::SaslHandshake, None) => Ok(self.handshake(head, &decode(head, body)?)?),
-            (ApiKey::SaslAuthenticate, Some(_)) => Ok(self.authenticate(head, &decode(head, body)?, image)?),
+            (ApiKey::SaslAuthenticate, Some(_)) => {
+                Ok(self.authenticate(head, &decode(head, body)?, image)?)
+            }
             (_, None) => Err(Closing::Because(format!(
                 "it sent {api:?} before SaslHandshake. This listener needs a login: check the client's security.protocol"
             ))),
@@ -96,15 +100,25 @@ impl<'a> Attempt<'a> {
         Ok(())
     }
 
-    fn handshake(&mut self, head: &RequestHead, request: &SaslHandshakeRequest) -> Result<Outcome, WireError> {
+    fn handshake(
+        &mut self,
+        head: &RequestHead,
+        request: &SaslHandshakeRequest,
+    ) -> Result<Outcome, WireError> {
         let offered = &self.listener.mechanisms;
         let names: Vec<_> = offered.iter().map(|mechanism| mechanism.name()).collect();
-        let response = SaslHandshakeResponse::default().with_mechanisms(names.iter().map(|&name| name.into()).collect());
-        let Some(&mechanism) = offered.iter().find(|mechanism| *mechanism.name() == *request.mechanism) else {
+        let response =
+            SaslHandshakeResponse::default().with_mechanisms(names.iter().map(|&name| name.into()).collect());
+        let Some(&mechanism) = offered.iter().find(|mechanism| *mechanism.name() == *request.mechanism)
+        else {
             let response = response.with_error_code(ErrorCode::UnsupportedSaslMechanism.code());
             let wanted = &request.mechanism[..request.mechanism.floor_char_boundary(20)];
-            let reason = format!("it wants the SASL mechanism {wanted:?}, and this listener has {}", names.join(", "));
-            return Ok(Outcome::Failed(encode_response(head.correlation_id, head.version, &response)?, reason));
+            let reason =
+                format!("it wants the SASL mechanism {wanted:?}, and this listener has {}", names.join(", "));
+            return Ok(Outcome::Failed(
+                encode_response(head.correlation_id, head.version, &response)?,
+                reason,
+            ));
         };
         self.chosen = Some(Chosen { mechanism, server: Server::new(mechanism), is_raw: head.version == 0 });
         Ok(Outcome::Continue(encode_response(head.correlation_id, head.version, &response)?))
@@ -116,7 +130,9 @@ impl<'a> Attempt<'a> {
         request: &SaslAuthenticateRequest,
         image: &Image,
     ) -> Result<Outcome, WireError> {
-        let encode = |response: SaslAuthenticateResponse| encode_response(head.correlation_id, head.version, &response);
+        let encode = |response: SaslAuthenticateResponse| {
+            encode_response(head.correlation_id, head.version, &response)
+        };
         let response = SaslAuthenticateResponse::default();
         Ok(match self.step(&request.auth_bytes, image) {
             Ok((token, None)) => Outcome::Continue(encode(response.with_auth_bytes(token.into()))?),
@@ -156,11 +172,14 @@ impl<'a> Attempt<'a> {
         }
         match server.step(token, &Accounts::new(self.listener, image))? {
             Step::Challenge(reply) => Ok((reply, None)),
-            Step::Done { principal, .. } if self.renews.as_ref().is_some_and(|it| it.principal != principal) => {
+            Step::Done { principal, .. }
+                if self.renews.as_ref().is_some_and(|it| it.principal != principal) =>
+            {
                 Err(Failure::Refused("a connection cannot change its user"))
             }
             Step::Done { principal, reply } => {
-                let expires = self.listener.session_ms(mechanism).map(|ms| Instant::now() + Duration::from_millis(ms));
+                let expires =
+                    self.listener.session_ms(mechanism).map(|ms| Instant::now() + Duration::from_millis(ms));
                 Ok((reply, Some(Session { principal, mechanism, expires })))
             }
         }
@@ -175,7 +194,9 @@ impl<'a> Attempt<'a> {
         let stage = if self.renews.is_some() { "re-authentication" } else { "authentication" };
         match (failure, self.mechanism()) {
             (Failure::Credentials, scram @ Mechanism::Scram(_)) => {
-                format!("Authentication failed during {stage} due to invalid credentials with SASL mechanism {scram}")
+                format!(
+                    "Authentication failed during {stage} due to invalid credentials with SASL mechanism {scram}"
+                )
             }
             _ => format!("Authentication failed: {failure}"),
         }
@@ -188,5 +209,6 @@ impl<'a> Attempt<'a> {
 
 /// A decoder's error may quote the bytes, which may be a password's.
 fn decode<R: kafka_protocol::protocol::Request>(head: &RequestHead, body: Bytes) -> Result<R, Closing> {
-    decode_body(body, head.version).map_err(|_| Closing::Because(format!("its {:?} request is malformed", head.api)))
+    decode_body(body, head.version)
+        .map_err(|_| Closing::Because(format!("its {:?} request is malformed", head.api)))
 }

@@ -57,7 +57,9 @@ pub fn check_password(config: &BrokerConfig, image: &Image, user: &str, password
         let offering = config.sasl.listeners().filter(|listener| listener.mechanisms.contains(&mechanism));
         // All listeners have the same SCRAM users.
         let distinct = if mechanism == Mechanism::Plain { usize::MAX } else { 1 };
-        offering.take(distinct).any(|listener| Accounts::new(listener, image).accepts(mechanism, user, password))
+        offering
+            .take(distinct)
+            .any(|listener| Accounts::new(listener, image).accepts(mechanism, user, password))
     };
     Mechanism::ALL.into_iter().any(accepts).then(|| Principal::user(user))
 }

@@ -42,7 +42,7 @@ impl Input {
 
     pub fn add_override(&mut self, argument: &str) -> Result<(), ConfigError> {
         let pair = argument.split_once('=').filter(|(key, _)| !key.trim().is_empty());
-        let (key, value) = pair.ok_or_else(|| ConfigError::Override(argument.into()))?;
+        let (key, value) = pair.ok_or_else(|| ConfigError::Override(leading_name(argument)))?;
         self.add(key, value, "--override".into());
         Ok(())
     }
@@ -78,6 +78,16 @@ impl Input {
             }
             _ => format!("{origin}: {}: {complaint}", key.escape_debug()),
         }
+    }
+
+    /// A line that is neither a known nor a likely setting may be a stray part of a secret, so it is not quoted.
+    pub fn about_stray_line(&self, key: &str) -> Option<String> {
+        let has_value = !self.unknown.get(key)?.trim_matches('=').is_empty();
+        let is_name = key.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-'));
+        let complaint =
+            "this is no setting, so it is ignored; to continue a value, end the line before with `\\`";
+        let origin = self.origins.get(key)?;
+        (!is_name || !has_value && !key.contains('.')).then(|| format!("{origin}: {complaint}"))
     }
 
     pub fn refuse(&self, key: &str, complaint: impl Display) -> ConfigError {
@@ -126,6 +136,14 @@ impl Input {
         } else {
             Err(self.refuse(high, format!("this is below {low}={low_value}; raise this or lower that")))
         }
+    }
+}
+
+/// What follows a setting's name may be a password.
+fn leading_name(argument: &str) -> String {
+    match argument.split_once(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '.' | '_' | '-')) {
+        Some((name, _)) => format!("{name}..."),
+        None => argument.into(),
     }
 }
 

@@ -86,7 +86,12 @@ pub(super) fn notices(input: &Input) -> Vec<String> {
 
 pub(super) fn warnings(input: &Input, config: &BrokerConfig) -> Vec<String> {
     let mut warnings = input.repeats.clone();
-    warnings.extend(input.unknown.keys().map(|key| input.about(key, unknown(key))));
+    warnings.extend(
+        input
+            .unknown
+            .keys()
+            .map(|key| input.about_stray_line(key).unwrap_or_else(|| input.about(key, unknown(key)))),
+    );
     warnings.extend(config.sasl.warning(input));
     let quorum = &config.quorum;
     let listeners = config.listeners.iter().chain(&quorum.listener).map(|it| it.name.as_str());

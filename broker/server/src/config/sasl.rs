@@ -44,7 +44,10 @@ impl SaslSettings {
         !self.listeners.is_empty()
     }
 
-    pub(super) fn read<'a>(input: &Input, listeners: impl Iterator<Item = &'a Listener>) -> Result<Self, ConfigError> {
+    pub(super) fn read<'a>(
+        input: &Input,
+        listeners: impl Iterator<Item = &'a Listener>,
+    ) -> Result<Self, ConfigError> {
         check_texts(input)?;
         let with_sasl = listeners.filter(|listener| listener.protocol.has_sasl());
         Ok(Self {
@@ -82,7 +85,9 @@ impl ListenerSasl {
         if mechanisms.contains(&Mechanism::Plain) {
             let jaas_key = own(&format!("plain.{JAAS}"));
             if let Some(text) = input.known.get(&jaas_key) {
-                passwords = Jaas::parse(text).and_then(|jaas| jaas.passwords()).map_err(|why| input.refuse(&jaas_key, why))?;
+                passwords = Jaas::parse(text)
+                    .and_then(|jaas| jaas.passwords())
+                    .map_err(|why| input.refuse(&jaas_key, why))?;
             }
             if passwords.is_empty() {
                 let cure = format!("list them as user_NAME=\"PASSWORD\" in {jaas_key}");
@@ -113,7 +118,9 @@ fn check_texts(input: &Input) -> Result<(), ConfigError> {
         } else if Mechanism::ALL.iter().any(names_mechanism) {
             Jaas::parse(text).map(drop)
         } else if key.ends_with(JAAS) {
-            Err(format!("a broker needs it for a listener and a mechanism, as in listener.name.sasl_ssl.plain.{JAAS}"))
+            Err(format!(
+                "a broker needs it for a listener and a mechanism, as in listener.name.sasl_ssl.plain.{JAAS}"
+            ))
         } else {
             Ok(())
         };
@@ -135,5 +142,9 @@ fn mechanisms(text: &str) -> Result<Vec<Mechanism>, String> {
             mechanisms.push(mechanism);
         }
     }
-    if mechanisms.is_empty() { Err("this names no mechanism; name at least one".into()) } else { Ok(mechanisms) }
+    if mechanisms.is_empty() {
+        Err("this names no mechanism; name at least one".into())
+    } else {
+        Ok(mechanisms)
+    }
 }

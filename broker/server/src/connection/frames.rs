@@ -133,7 +133,9 @@ fn too_slow() -> Closing {
 
 fn bad_length(claimed: i32, max_bytes: usize) -> Closing {
     other_protocol(claimed.to_be_bytes()).unwrap_or_else(|| {
-        Closing::Because(format!("a request claims {claimed} bytes, and socket.request.max.bytes is {max_bytes}"))
+        Closing::Because(format!(
+            "a request claims {claimed} bytes, and socket.request.max.bytes is {max_bytes}"
+        ))
     })
 }
 

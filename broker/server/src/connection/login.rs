@@ -15,6 +15,7 @@ use super::frames::{Frame, Frames};
 use super::{Closing, Connection, duration};
 use crate::authentication::{Attempt, Outcome, Session};
 use crate::config::ListenerSasl;
+use crate::metrics::{self, Event};
 use crate::shard::Shard;
 use crate::stream::Stream;
 
@@ -26,7 +27,8 @@ pub async fn first(shard: &Shard, stream: &Stream, listener: &ListenerSasl) -> R
         let mut attempt = Attempt::new(listener, None);
         loop {
             let size = read_length(stream, listener).await?;
-            let permit = if size > UNCOUNTED_BYTES { Some(shard.memory.room_to_log_in(size).await) } else { None };
+            let permit =
+                if size > UNCOUNTED_BYTES { Some(shard.memory.room_to_log_in(size).await) } else { None };
             let frame = read_exactly(stream, size).await?;
             let outcome = attempt.take(frame, &shard.image())?;
             drop(permit);
@@ -90,6 +92,7 @@ async fn deliver(shard: &Shard, stream: &Stream, outcome: Outcome) -> Result<Opt
         Outcome::Continue(reply) => Ok(send(reply).await.map(|()| None)?),
         Outcome::Done(reply, session) => Ok(send(reply).await.map(|()| Some(session))?),
         Outcome::Failed(reply, reason) => {
+            metrics::count(Event::FailedLogin);
             runtime::sleep(duration(shard.node.config.sasl.failure_delay_ms)).await;
             // The failure is logged even if the client has left.
             let _ = send(reply).await;
@@ -131,7 +134,9 @@ fn within_limit(frame: Frame, listener: &ListenerSasl) -> Result<BytesMut, Closi
 
 fn too_large(size: usize, listener: &ListenerSasl) -> Closing {
     let limit = listener.max_receive_bytes;
-    Closing::Because(format!("a request of its login has {size} bytes, and sasl.server.max.receive.size is {limit}"))
+    Closing::Because(format!(
+        "a request of its login has {size} bytes, and sasl.server.max.receive.size is {limit}"
+    ))
 }
 
 fn too_slow() -> Closing {

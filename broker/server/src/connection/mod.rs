@@ -135,7 +135,11 @@ impl<'a> Connection<'a> {
         futures_lite::future::or(sending, reading).await
     }
 
-    async fn handle_next(&self, frames: &mut Frames<'_>, sessions: &mut fetch::Sessions) -> Result<(), Closing> {
+    async fn handle_next(
+        &self,
+        frames: &mut Frames<'_>,
+        sessions: &mut fetch::Sessions,
+    ) -> Result<(), Closing> {
         let mut frame = frames.next().await?;
         let head = match split_head(&mut frame.bytes) {
             Ok(head) => head,

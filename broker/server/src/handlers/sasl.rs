@@ -14,5 +14,7 @@ pub async fn handshake(_: &Call, _: SaslHandshakeRequest) -> SaslHandshakeRespon
 pub async fn authenticate(_: &Call, _: SaslAuthenticateRequest) -> SaslAuthenticateResponse {
     SaslAuthenticateResponse::default()
         .with_error_code(ErrorCode::IllegalSaslState.code())
-        .with_error_message(Some("This connection has logged in already, or its listener takes no login.".into()))
+        .with_error_message(Some(
+            "This connection has logged in already, or its listener takes no login.".into(),
+        ))
 }

@@ -75,8 +75,7 @@ impl Gatherer {
 
     fn describe_broker(&self, snapshot: &mut Snapshot, node: &Node, image: &Image, probes: &Probes) {
         snapshot.replication = metadata::isr_health(image, node.id);
-        snapshot.connection_limit =
-            node.descriptors.connections.min(node.config.max_connections.unwrap_or(usize::MAX));
+        snapshot.connection_limit = crate::admission::most_connections(node, image);
         for (log_dir, volume) in node.folders.log_dirs.iter().zip(&probes.volumes) {
             snapshot.folders.push(Folder {
                 path: log_dir.path.to_string_lossy().into_owned(),

@@ -4,8 +4,8 @@
 
 mod broker;
 mod broker_cluster;
-mod broker_http;
 mod broker_connections;
+mod broker_http;
 mod broker_ignored;
 mod broker_refused;
 mod broker_sasl;

@@ -37,12 +37,13 @@ fn every_mechanism_works_over_tls() {
 fn a_wrong_password_and_an_unknown_user_get_the_same_answer_and_no_second_try() {
     let broker = with_users().start();
     for mechanism in Mechanism::ALL {
-        let [wrong, unknown] = [("alice", password_of("bob")), ("carol", password_of("alice"))].map(|(user, password)| {
-            let mut client = broker.client();
-            let answer = client.log_in(mechanism, user, &password).unwrap();
-            client.expect_closed();
-            answer
-        });
+        let [wrong, unknown] =
+            [("alice", password_of("bob")), ("carol", password_of("alice"))].map(|(user, password)| {
+                let mut client = broker.client();
+                let answer = client.log_in(mechanism, user, &password).unwrap();
+                client.expect_closed();
+                answer
+            });
         assert_eq!(wrong.error_code, ErrorCode::SaslAuthenticationFailed.code());
         assert_eq!(wrong, unknown);
         broker.wait_for_log(&format!("its {mechanism} login failed: Invalid username or password"));
@@ -62,14 +63,17 @@ fn a_failure_is_told_only_after_the_delay() {
 
 #[test]
 fn a_mechanism_that_is_not_enabled_is_refused_with_those_that_are() {
-    let broker = with_users().set("listener.name.sasl_plaintext.sasl.enabled.mechanisms", "scram-sha-512").start();
+    let broker =
+        with_users().set("listener.name.sasl_plaintext.sasl.enabled.mechanisms", "scram-sha-512").start();
     for wanted in ["PLAIN", "SCRAM-SHA-256", "GSSAPI", "OAUTHBEARER", "", "a\nb"] {
         let mut client = broker.client();
         let answer = client.call(&handshake(wanted), 1);
         assert_eq!(answer.error_code, ErrorCode::UnsupportedSaslMechanism.code());
         assert_eq!(answer.mechanisms, ["SCRAM-SHA-512"].map(millrace_tests::text));
         client.expect_closed();
-        broker.wait_for_log(&format!("it wants the SASL mechanism {wanted:?}, and this listener has SCRAM-SHA-512"));
+        broker.wait_for_log(&format!(
+            "it wants the SASL mechanism {wanted:?}, and this listener has SCRAM-SHA-512"
+        ));
     }
 }
 

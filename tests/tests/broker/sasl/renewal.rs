@@ -46,7 +46,10 @@ fn a_new_login_keeps_its_place_behind_writes_in_flight() {
     writes.into_iter().for_each(|sent| drop(client.receive(sent)));
     assert_eq!(client.receive(shaken).error_code, 0);
     let token = format!("\0alice\0{}", password_of("alice"));
-    assert_eq!(client.call(&SaslAuthenticateRequest::default().with_auth_bytes(token.into()), 1).error_code, 0);
+    assert_eq!(
+        client.call(&SaslAuthenticateRequest::default().with_auth_bytes(token.into()), 1).error_code,
+        0
+    );
     assert_eq!(client.append(&topic, 0, batch(&["b"])), 5);
 }
 

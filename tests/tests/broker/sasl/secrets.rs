@@ -63,10 +63,13 @@ fn password_keys() -> impl Iterator<Item = &'static str> {
 #[test]
 fn logins_and_descriptions_show_none() {
     let secrets = Secrets::new();
-    let mut broker = secrets.setup().set("ssl.keystore.pasword", "misspelt-s3cret").start();
+    let stray_lines = format!("{}\nstray-s3cret\n\"s3cret\";", secrets.key_pem);
+    let mut broker = secrets.setup().set("ssl.keystore.pasword", "misspelt-s3cret").file(stray_lines).start();
     let mut shown = String::new();
     for mechanism in Mechanism::ALL {
-        for (user, password) in [("alice", "alice-s3cret"), ("alice", "wrong-s3cret"), ("swapped-s3cret", "alice")] {
+        for (user, password) in
+            [("alice", "alice-s3cret"), ("alice", "wrong-s3cret"), ("swapped-s3cret", "alice")]
+        {
             shown += &format!("{:?}", secrets.connect(&broker).log_in(mechanism, user, password).unwrap());
         }
         for token in ["alice:alice-s3cret", "s3cret\0alice\0s3cret", "n,a=s3cret,n=alice,r=s3cret"] {
@@ -101,7 +104,8 @@ fn changes_at_run_time_show_none_and_say_what_is_stored() {
     let for_listener = password_keys().map(|key| format!("listener.name.sasl_ssl.{key}"));
     for key in password_keys().map(String::from).chain(for_listener).chain([JAAS.into()]) {
         for (resource, operation) in [(THIS_BROKER, SET), (THIS_BROKER, APPEND), (ALL_BROKERS, SET)] {
-            shown += &format!("{:?}", admin.call(&configs::edit(resource, &[(operation, &key, "new-s3cret")]), 1));
+            shown +=
+                &format!("{:?}", admin.call(&configs::edit(resource, &[(operation, &key, "new-s3cret")]), 1));
         }
     }
     let key = "listener.name.sasl_ssl.ssl.keystore.key";
@@ -130,7 +134,9 @@ fn mistakes_in_the_settings_show_none() {
     .into();
     // Values that lack the backslashes that join their lines.
     setups.push(secrets.setup().unset(JAAS).file(format!("{JAAS}={}", jaas.replace(' ', "\n"))));
-    setups.push(secrets.setup().unset("ssl.keystore.key").file(format!("ssl.keystore.key={}", secrets.key_pem)));
+    setups.push(
+        secrets.setup().unset("ssl.keystore.key").file(format!("ssl.keystore.key={}", secrets.key_pem)),
+    );
     setups.push(secrets.setup().file("ssl.key.password=s3cret\\u12"));
     for setup in setups {
         secrets.assert_absent(&setup.refusal().log);

@@ -35,7 +35,10 @@ pub fn authenticate(_: &Broker, client: &mut Client, version: i16) {
     let broker = with_users().set("connections.max.reauth.ms", 3_600_000).start();
     let mut client = broker.client();
     let answer = client.log_in_at(version, &alice(Mechanism::ALL[1])).unwrap();
-    assert_eq!((answer.error_code, answer.session_lifetime_ms), (0, if version == 0 { 0 } else { 3_600_000 }));
+    assert_eq!(
+        (answer.error_code, answer.session_lifetime_ms),
+        (0, if version == 0 { 0 } else { 3_600_000 })
+    );
     client.create_topic("t", 1, &[]);
 }
 

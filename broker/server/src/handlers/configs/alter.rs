@@ -8,7 +8,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use millrace_state::controller::{Command, ConfigChange, ConfigEdit, ConfigResource, Outcome, Refusal};
-use millrace_state::settings::{BROKER, Configs, Kind, Layers, TOPIC};
+use millrace_state::settings::{BROKER, Configs, Kind, Layers, TOPIC, broker_setting};
 use millrace_wire::ErrorCode;
 
 use crate::handlers::Call;
@@ -89,7 +89,22 @@ async fn alter(
     }
     let (names, changes): (Vec<_>, Vec<_>) = changes.into_iter().unzip();
     let command = |changes| Command::AlterConfigs { changes, validate_only };
-    names.into_iter().zip(change(call, changes, 0, command, Outcome::into_configs).await)
+    let secrets: Vec<_> =
+        changes.iter().map(|change| change.iter().flat_map(secret_keys).collect()).collect();
+    let results = change(call, changes, 0, command, Outcome::into_configs).await;
+    let stored = secrets.iter().zip(&results).filter(|(_, result)| result.is_ok() && !validate_only);
+    for key in stored.flat_map(|(keys, _): (&Vec<_>, _)| keys) {
+        call.shard.complaints.warn(format_args!(
+            "{} is stored unencrypted in the metadata of every node. To avoid that, keep it in a file",
+            key.escape_debug()
+        ));
+    }
+    names.into_iter().zip(results)
+}
+
+fn secret_keys(change: &ConfigChange) -> impl Iterator<Item = String> {
+    let set = change.edits.iter().filter(|(_, edit)| matches!(edit, ConfigEdit::Set(_)));
+    set.map(|(key, _)| key).filter(|key| broker_setting(key).is_some_and(|it| it.is_sensitive())).cloned()
 }
 
 fn edits(

@@ -18,6 +18,7 @@ mod produce;
 mod read_committed;
 mod sasl;
 mod storage;
+mod tls;
 mod transactions;
 mod verification;
 mod versions;

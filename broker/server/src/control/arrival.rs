@@ -13,7 +13,7 @@ use super::hub::Hub;
 use super::io_thread::IoThread;
 use super::raft::Peer;
 use super::recovery::{self, Recovered};
-use super::security::{Security, renew_stores};
+use super::security::{Security, keep_stores_current};
 use super::{Control, ControlError, ControlThread, follow, listener, pings, seat};
 use crate::config::BrokerConfig;
 use crate::folders::{Claim, Folders, partition_folders};
@@ -68,7 +68,7 @@ pub fn start(
         let socket = socket.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(socket));
         tokio::spawn(listener::accept(hub.clone(), socket.map_err(ControlError::Thread)?));
     }
-    tokio::spawn(renew_stores(hub.clone()));
+    tokio::spawn(keep_stores_current(hub.clone()));
     if !hub.is_lone() {
         tokio::spawn(pings::ping_all(hub.clone()));
     }

@@ -151,6 +151,8 @@ impl Control {
         })
         .await?;
         folders.unmark_clean()?;
+        // No client meets a store that was replaced at run time.
+        self.run(|it| security::renew_stores(it.hub.clone())).await;
         let mut must_warn = config.groups.offsets_topic_replication_factor == Some(1);
         self.runtime.spawn(session::publish_images(self.hub().clone(), move |image| {
             if image.brokers.len() > 1 && std::mem::take(&mut must_warn) {

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use millrace_security::{Principal, tls};
 use tokio::net::TcpStream;
@@ -17,6 +17,7 @@ use crate::tls::{Contexts, Renewal};
 pub struct Security {
     config: BrokerConfig,
     tls: Arc<Contexts>,
+    renewal: Option<Mutex<Renewal>>,
 }
 
 fn refused(why: impl ToString) -> LinkError {
@@ -32,7 +33,7 @@ fn handshake_failed(error: io::Error) -> LinkError {
 
 impl Security {
     pub fn new(config: &BrokerConfig, tls: Arc<Contexts>) -> Self {
-        Self { config: config.clone(), tls }
+        Self { config: config.clone(), renewal: Renewal::of(&tls).map(Mutex::new), tls }
     }
 
     pub async fn connect(&self, address: &Address) -> Result<Link, LinkError> {
@@ -75,16 +76,21 @@ impl Security {
     }
 }
 
-/// Keeps the stores of all listeners current.
+/// Takes up the stores that have changed, of all listeners.
 pub async fn renew_stores(hub: Arc<Hub>) {
-    let Some(mut renewal) = Renewal::of(&hub.security.tls) else { return };
-    loop {
-        tokio::time::sleep(Renewal::INTERVAL).await;
-        let changed = hub.image().broker_configs.get(&Some(hub.node_id)).cloned().unwrap_or_default();
-        renewal = compute(move || {
-            renewal.look(&changed);
-            renewal
+    if hub.security.renewal.is_some() {
+        compute(move || {
+            let Some(renewal) = &hub.security.renewal else { return };
+            let mut renewal = renewal.lock().expect("a panic ends the process");
+            renewal.look(&hub.image().broker_configs.get(&Some(hub.node_id)).cloned().unwrap_or_default());
         })
         .await;
+    }
+}
+
+pub async fn keep_stores_current(hub: Arc<Hub>) {
+    while hub.security.renewal.is_some() {
+        tokio::time::sleep(Renewal::INTERVAL).await;
+        renew_stores(hub.clone()).await;
     }
 }

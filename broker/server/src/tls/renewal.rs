@@ -53,9 +53,11 @@ impl Renewal {
             let settings = self.contexts.settings(&changed_settings);
             let source = Source { changed_settings, fingerprint: it.fingerprint(&settings) };
             watch.looks = if source == watch.last_seen { watch.looks.wrapping_add(1) } else { 0 };
+            // A file is taken at the second look, so that it is not caught half written. A setting was checked.
+            let is_due = source.changed_settings != watch.last_seen.changed_settings
+                || watch.looks % LOOKS_BETWEEN_TRIES == 1;
             watch.last_seen = source;
-            // Files are taken at the second look, so that one is not caught half written.
-            if watch.last_seen == watch.in_use || watch.looks % LOOKS_BETWEEN_TRIES != 1 {
+            if !is_due || watch.last_seen == watch.in_use {
                 continue;
             }
             match it.successor(&settings) {

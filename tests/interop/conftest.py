@@ -1,14 +1,13 @@
 """Fixtures. `broker` is the one under test, and `kafka` is the real Kafka that judges it."""
 
-import shutil
 import uuid
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness.brokers import Kafka, Millrace  # noqa: E402
+from harness.brokers import Kafka, Millrace, running  # noqa: E402
 from harness.codec import Codec  # noqa: E402
 from harness.peer import Peer  # noqa: E402
 
@@ -46,19 +45,6 @@ def pytest_runtest_makereport(item, call):
             processes = [item.funcargs["broker"].process, *processes]
         report.sections += [("last output", process.report()) for process in processes]
     return report
-
-
-@contextmanager
-def running(kind, tmp_path_factory, settings=None):
-    broker = kind(tmp_path_factory.mktemp("data"), settings)
-    try:
-        broker.start()
-        yield broker
-        broker.close()
-    finally:
-        if broker.process:
-            broker.process.kill()
-        shutil.rmtree(broker.folder)
 
 
 @pytest.fixture(scope="session")

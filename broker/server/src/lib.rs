@@ -4,6 +4,7 @@
 
 mod admission;
 mod authentication;
+mod authorize;
 mod caller;
 mod complaints;
 pub mod config;

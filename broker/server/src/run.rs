@@ -102,7 +102,9 @@ fn serve(Loaded { config, notices, warnings, .. }: Loaded) -> Result<(), Failure
             return pending().await;
         }
         let inbox = Arc::new(ImageInbox::default());
-        let endpoints = bound.iter().map(|listener| listener.advertised.clone()).collect();
+        let mut endpoints: Vec<_> = bound.iter().map(|listener| listener.advertised.clone()).collect();
+        // The first tells other brokers on which listener to expect this one.
+        endpoints.sort_by_key(|it| it.listener != config.replication.inter_broker_listener);
         let publisher = inbox.clone();
         control.register(&config, &folders, endpoints, move |image| publisher.put(image)).await?;
         let node = Arc::new(Node {

@@ -1,8 +1,9 @@
 """Millrace and Kafka, each as one node on free loopback ports."""
 
 import re
+import shutil
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 from harness.paths import KAFKA, MILLRACE
 from harness.process import Process
@@ -27,6 +28,19 @@ def free_ports(count):
     with ExitStack() as stack:
         sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return [each.getsockname()[1] for each in sockets]
+
+
+@contextmanager
+def running(kind, tmp_path_factory, settings=None):
+    broker = kind(tmp_path_factory.mktemp("data"), settings)
+    try:
+        broker.start()
+        yield broker
+        broker.close()
+    finally:
+        if broker.process:
+            broker.process.kill()
+        shutil.rmtree(broker.folder)
 
 
 class Broker:

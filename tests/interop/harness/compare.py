@@ -25,6 +25,7 @@ PARTICULAR = {
     "usable_bytes",
 }
 UNSET = [None, "", -1, NO_ID]
+UNREAD = (errors.UNKNOWN_TOPIC_OR_PARTITION, errors.UNKNOWN_TOPIC_ID, errors.TOPIC_AUTHORIZATION_FAILED)
 # Text for people: Millrace has its own words.
 PROSE = {"error_message", "batch_index_error_message", "documentation"}
 
@@ -88,7 +89,7 @@ def _without_known_differences(fields):
     hidden = set()
     if fields.get("error_code") in (errors.INVALID_RECORD, errors.INVALID_TIMESTAMP):
         hidden = {"log_start_offset"}
-    elif fields.get("error_code") in (errors.UNKNOWN_TOPIC_OR_PARTITION, errors.UNKNOWN_TOPIC_ID):
+    elif fields.get("error_code") in UNREAD:
         hidden = {"aborted_transactions"}
     elif fields.get("name") == "min.insync.replicas":
         hidden = {"config_source", "synonyms"}

@@ -13,9 +13,9 @@ FLOWS = {
 class Transactor:
     """Its methods give error codes. Those that can end a transaction wait for its markers."""
 
-    def __init__(self, peer, flow="newer", timeout_ms=600_000):
+    def __init__(self, peer, flow="newer", timeout_ms=600_000, name=None):
         self.peer, self.flow, self.timeout_ms = peer, flow, timeout_ms
-        self.id, self.producer_id, self.epoch = peer.new_name(), -1, -1
+        self.id, self.producer_id, self.epoch = name or peer.new_name(), -1, -1
         self.sequences = {}
 
         def ready():

@@ -1,5 +1,6 @@
 //! Black-box tests of `millrace server`, in one binary so that they are linked once.
 
+mod authorization;
 mod bad_input;
 mod compaction;
 mod configs;

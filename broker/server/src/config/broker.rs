@@ -46,6 +46,7 @@ pub struct BrokerConfig {
     pub max_fetch_sessions: usize,
     /// The most partitions in one DescribeTopicPartitions response.
     pub max_request_partitions: usize,
+    pub authorization: super::AuthorizationSettings,
     pub groups: GroupSettings,
     pub transactions: super::TransactionSettings,
     pub http: super::HttpSettings,
@@ -117,6 +118,7 @@ impl BrokerConfig {
             max_request_partitions: input.number("max.request.partition.size.limit"),
             http: super::HttpSettings::read(input)?,
             logging: super::LoggingSettings::read(input),
+            authorization: super::AuthorizationSettings::read(input)?,
             groups: GroupSettings::read(input)?,
             transactions: super::TransactionSettings::read(input),
             written: input.known.clone(),

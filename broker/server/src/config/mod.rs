@@ -2,6 +2,7 @@
 //!
 //! `millrace_state::settings` defines each setting alone. This module checks how they fit together.
 
+mod authorization;
 mod broker;
 mod channels;
 mod groups;
@@ -18,6 +19,7 @@ mod zookeeper;
 
 use std::path::{Path, PathBuf};
 
+pub use authorization::AuthorizationSettings;
 pub use broker::BrokerConfig;
 pub use channels::{Channel, Channels};
 pub use groups::{GroupSettings, MigrationPolicy};

@@ -93,6 +93,7 @@ pub(super) fn warnings(input: &Input, config: &BrokerConfig) -> Vec<String> {
             .map(|key| input.about_stray_line(key).unwrap_or_else(|| input.about(key, unknown(key)))),
     );
     warnings.extend(config.sasl.warning(input));
+    warnings.extend(config.authorization.warning(input));
     let quorum = &config.quorum;
     let listeners = config.listeners.iter().chain(&quorum.listener).map(|it| it.name.as_str());
     let names: Vec<_> = listeners.chain(input.list("controller.listener.names")).chain(["HTTP"]).collect();

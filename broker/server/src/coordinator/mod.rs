@@ -9,6 +9,7 @@ use std::rc::Rc;
 use futures_util::{StreamExt, stream};
 use kafka_protocol::messages::ListGroupsRequest;
 use kafka_protocol::messages::list_groups_response::ListedGroup;
+use millrace_state::access::Operation;
 use millrace_state::group::{Caller, Coordinator, Reply, Ticket, TopicChanges};
 use millrace_state::metadata::Image;
 use millrace_wire::ErrorCode;
@@ -20,10 +21,6 @@ use crate::shard::Shard;
 
 /// How many groups of one request are asked at a time.
 const GROUPS_AT_ONCE: usize = 64;
-
-/// What anyone may do to a group while there is no authorization: read, delete, describe, and describe and
-/// alter its configs. Each bit is an ACL operation's code.
-pub const GROUP_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
 
 /// One shard's coordinators.
 pub type Coordinators = Hosts<Coordinator>;
@@ -78,15 +75,18 @@ pub async fn ask<R: Send + 'static, T: Send + 'static>(
     call.shard.call(owner, work).await
 }
 
-/// As [`ask`], for each of a request's groups. Results are in the order of the groups.
+/// As [`ask`], for each of a request's groups on which the caller has `operation`. Results are in
+/// the order of the groups.
 pub async fn ask_each<R: Clone + Send + 'static, T: Send + 'static>(
     call: &Call,
+    operation: Operation,
     groups: &[R],
     group_id: fn(&R) -> &str,
     step: fn(&mut Coordinator, Caller, &R) -> T,
 ) -> Vec<Result<T, ErrorCode>> {
     let asked = groups.iter().map(|group| async move {
         millrace_runtime::pause().await;
+        call.require_on_group(operation, group_id(group))?;
         ask(call, group.clone(), group_id, step).await
     });
     stream::iter(asked).buffered(GROUPS_AT_ONCE).collect().await

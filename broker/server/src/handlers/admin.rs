@@ -13,11 +13,6 @@ use millrace_wire::ErrorCode;
 
 use super::Call;
 
-/// Without an authorizer everything is allowed. Each bit stands for the ACL operation with that code:
-/// read, write, create, delete, alter, describe, describe configs and alter configs.
-pub const ALL_TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-/// Create, alter, describe, cluster action, describe configs, alter configs and idempotent write.
-pub const ALL_CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 /// For a request that sets no timeout.
 const DEFAULT_TIMEOUT_MS: u64 = 30_000;
 
@@ -107,6 +102,17 @@ pub fn plausible_name(name: &str) -> Result<String, Refusal> {
 
 pub fn invalid_request(message: &str) -> Refusal {
     Refusal::new(ErrorCode::InvalidRequest, message)
+}
+
+/// For the code of a denial.
+pub fn unauthorized(code: ErrorCode) -> Refusal {
+    let resource = match code {
+        ErrorCode::TopicAuthorizationFailed => "this topic",
+        ErrorCode::GroupAuthorizationFailed => "this group",
+        ErrorCode::TransactionalIdAuthorizationFailed => "this transactional id",
+        _ => "the cluster",
+    };
+    Refusal::new(code, format!("Authorization failed: the ACLs of {resource} do not allow this."))
 }
 
 /// A result's error code and message, as responses carry them.

@@ -7,16 +7,18 @@ use kafka_protocol::messages::alter_partition_reassignments_response::{
 use kafka_protocol::messages::{
     AlterPartitionReassignmentsRequest as Request, AlterPartitionReassignmentsResponse as Response,
 };
+use millrace_state::access::Operation;
 use millrace_state::controller::{Command, MAX_ITEMS_PER_COMMAND, Outcome, Reassignment};
 
 use super::Call;
-use super::admin::{change, check_partition_count, error_fields, node_ids, plausible_name};
+use super::admin::{change, check_partition_count, error_fields, node_ids, plausible_name, unauthorized};
 
 pub async fn handle(call: &Call, request: Request) -> Response {
     let Request { timeout_ms, allow_replication_factor_change, topics, .. } = request;
     let size =
         check_partition_count(topics.iter().map(|it| it.partitions.len()).sum(), MAX_ITEMS_PER_COMMAND);
-    let (code, message) = error_fields(&size);
+    let admission = call.require_on_cluster(Operation::Alter).map_err(unauthorized);
+    let (code, message) = error_fields(&admission.clone().and(size.clone()));
     let response = Response::default()
         .with_allow_replication_factor_change(allow_replication_factor_change)
         .with_error_code(code)
@@ -26,6 +28,7 @@ pub async fn handle(call: &Call, request: Request) -> Response {
     }
     let items = topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|asked| {
+            admission.clone()?;
             let target = asked.replicas.as_deref().map(node_ids);
             Ok(Reassignment { topic: plausible_name(&topic.name)?, partition: asked.partition_index, target })
         })

@@ -3,19 +3,20 @@
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
+use millrace_state::access::Operation;
 use millrace_state::controller::{Command, Growth, Refusal};
 use millrace_state::metadata::{CONSUMER_OFFSETS_TOPIC, TRANSACTION_STATE_TOPIC};
 use millrace_wire::ErrorCode;
 
 use super::Call;
-use super::admin::{change_topics, error_fields, node_ids, once_each};
+use super::admin::{change_topics, error_fields, node_ids, once_each, unauthorized};
 
 pub async fn handle(call: &Call, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
     let CreatePartitionsRequest { topics, timeout_ms, validate_only, .. } = request;
     let (names, topics): (Vec<_>, Vec<_>) = once_each(topics, |topic| topic.name.clone()).into_iter().unzip();
     let command = |topics| Command::CreatePartitions { topics, validate_only };
     let decided =
-        change_topics(call, topics.into_iter().map(|it| it.and_then(growth)), timeout_ms, command).await;
+        change_topics(call, topics.into_iter().map(|it| growth(call, it?)), timeout_ms, command).await;
     let results = names.into_iter().zip(decided).map(|(name, decided)| {
         let (code, message) = error_fields(&decided);
         CreatePartitionsTopicResult::default()
@@ -26,7 +27,8 @@ pub async fn handle(call: &Call, request: CreatePartitionsRequest) -> CreatePart
     CreatePartitionsResponse::default().with_results(results.collect())
 }
 
-fn growth(topic: CreatePartitionsTopic) -> Result<Growth, Refusal> {
+fn growth(call: &Call, topic: CreatePartitionsTopic) -> Result<Growth, Refusal> {
+    call.require_on_topic(Operation::Alter, &topic.name).map_err(unauthorized)?;
     if topic.name.as_str() == CONSUMER_OFFSETS_TOPIC {
         let message =
             "The offsets topic cannot grow: groups would move to partitions that lack their offsets.";

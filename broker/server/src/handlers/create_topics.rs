@@ -6,12 +6,13 @@ use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use kafka_protocol::protocol::StrBytes;
+use millrace_state::access::{Operation, ResourceType};
 use millrace_state::controller::{Command, Layout, NewTopic, Refusal};
 use millrace_state::metadata::TopicImage;
 use millrace_wire::ErrorCode;
 
 use super::Call;
-use super::admin::{change_topics, error_fields, invalid_request, node_ids, once_each};
+use super::admin::{change_topics, error_fields, invalid_request, node_ids, once_each, unauthorized};
 use crate::config::BrokerConfig;
 
 const FIRST_VERSION_WITH_CONFIGS: i16 = 5;
@@ -19,7 +20,11 @@ const FIRST_VERSION_WITH_CONFIGS: i16 = 5;
 pub async fn handle(call: &Call, request: CreateTopicsRequest) -> CreateTopicsResponse {
     let CreateTopicsRequest { topics, timeout_ms, validate_only, .. } = request;
     let (names, topics): (Vec<_>, Vec<_>) = once_each(topics, |topic| topic.name.clone()).into_iter().unzip();
-    let topics = topics.into_iter().map(|topic| new_topic(&call.shard.node.config, topic?));
+    let topics = topics.into_iter().map(|topic| {
+        let topic = topic?;
+        require_create(call, &topic.name).map_err(unauthorized)?;
+        new_topic(&call.shard.node.config, topic)
+    });
     let command = |topics| Command::CreateTopics { topics, validate_only };
     let mut results = Vec::new();
     for (name, decided) in names.into_iter().zip(change_topics(call, topics, timeout_ms, command).await) {
@@ -30,14 +35,26 @@ pub async fn handle(call: &Call, request: CreateTopicsRequest) -> CreateTopicsRe
             && call.version >= FIRST_VERSION_WITH_CONFIGS
         {
             result.topic_id = topic.id.into();
-            result.num_partitions = topic.partitions.len() as i32;
-            result.replication_factor = topic.partitions[0].replicas.len() as i16;
-            result.configs = Some(describe_configs(call, &topic));
+            if call.may(Operation::DescribeConfigs, ResourceType::Topic, &topic.name) {
+                result.num_partitions = topic.partitions.len() as i32;
+                result.replication_factor = topic.partitions[0].replicas.len() as i16;
+                result.configs = Some(describe_configs(call, &topic));
+            } else {
+                result.topic_config_error_code = ErrorCode::TopicAuthorizationFailed.code();
+            }
             millrace_runtime::pause().await;
         }
         results.push(result);
     }
     CreateTopicsResponse::default().with_topics(results)
+}
+
+pub(super) fn require_create(call: &Call, name: &str) -> Result<(), ErrorCode> {
+    if call.may_on_cluster(Operation::Create) {
+        Ok(())
+    } else {
+        call.require_on_topic(Operation::Create, name)
+    }
 }
 
 fn new_topic(defaults: &BrokerConfig, topic: CreatableTopic) -> Result<NewTopic, Refusal> {

@@ -1,5 +1,6 @@
 //! DeleteRecords.
 
+use std::iter::repeat;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -7,6 +8,7 @@ use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
 };
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
+use millrace_state::access::Operation;
 use millrace_state::metadata::is_internal_topic;
 use millrace_state::replica::Leadership;
 use millrace_wire::ErrorCode;
@@ -17,7 +19,8 @@ use crate::partition::Partition;
 const HIGH_WATERMARK: i64 = -1;
 const POLL_PAUSE: Duration = Duration::from_millis(10);
 
-pub async fn handle(call: &Call, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
+pub async fn handle(call: &Call, mut request: DeleteRecordsRequest) -> DeleteRecordsResponse {
+    let denied = call.take_denied(Operation::Delete, &mut request.topics, |topic| &topic.name);
     let questions = request.topics.iter().flat_map(|topic| {
         let (name, internal) = (topic.name.as_str(), is_internal_topic(&topic.name));
         topic.partitions.iter().map(move |it| (name, it.partition_index, (it.offset, internal)))
@@ -29,8 +32,8 @@ pub async fn handle(call: &Call, request: DeleteRecordsRequest) -> DeleteRecords
         .filter_map(|((name, index, _), answer)| Some((name, index, (answer.ok()?, deadline))));
     let awaited = by_owner::ask(&call.shard, deleted, await_followers).await;
     answers.iter_mut().filter(|answer| answer.is_ok()).zip(awaited).for_each(|(answer, last)| *answer = last);
-    let mut answers = answers.into_iter();
-    let topics = request.topics.iter().map(|topic| {
+    let mut answers = answers.into_iter().chain(repeat(Err(ErrorCode::TopicAuthorizationFailed)));
+    let topics = request.topics.iter().chain(&denied).map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut answers).map(|(asked, answer)| {
             DeleteRecordsPartitionResult::default()
                 .with_partition_index(asked.partition_index)

@@ -3,11 +3,12 @@
 use foldhash::HashSet;
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
+use millrace_state::access::{Operation, ResourceType};
 use millrace_state::controller::{Command, Refusal};
 use millrace_wire::{ErrorCode, TopicId, TopicRef};
 
 use super::Call;
-use super::admin::{change_topics, error_fields, invalid_request, once_each, topic_name};
+use super::admin::{change_topics, error_fields, invalid_request, once_each, topic_name, unauthorized};
 
 const FIRST_VERSION_WITH_DISABLED_ERROR: i16 = 3;
 
@@ -23,7 +24,13 @@ pub async fn handle(call: &Call, request: DeleteTopicsRequest) -> DeleteTopicsRe
     let decided = change_topics(call, topics, request.timeout_ms, Command::DeleteTopics).await;
     let results = asked.into_keys().zip(decided).map(|((name, id), decided)| {
         let (code, message) = error_fields(&decided);
-        let (name, id) = decided.map_or((name, id), |topic| (Some(topic_name(&topic.name)), topic.id));
+        let (name, id) = match decided {
+            Ok(topic) => (Some(topic_name(&topic.name)), topic.id),
+            Err(refusal) if refusal.code == ErrorCode::TopicAuthorizationFailed => {
+                (name.or_else(|| visible_name(call, id)), id)
+            }
+            Err(_) => (name, id),
+        };
         DeletableTopicResult::default()
             .with_name(name)
             .with_topic_id(id.into())
@@ -53,12 +60,43 @@ fn check(
         let code = if is_known { ErrorCode::TopicDeletionDisabled } else { ErrorCode::InvalidRequest };
         return Err(Refusal::new(code, "Topics cannot be deleted while delete.topic.enable is false."));
     }
-    match asked.as_ref().map_err(Refusal::clone)? {
-        asked if named_twice.contains(asked) => {
-            Err(invalid_request("The request gives this topic by name and by id."))
+    let asked = asked.as_ref().map_err(Refusal::clone)?;
+    let topic = match asked {
+        (Some(name), TopicId::ZERO) => TopicRef::Name(name.as_str().into()),
+        (None, TopicId::ZERO) | (Some(_), _) => {
+            return Err(invalid_request("Give either a topic's name or its id."));
         }
-        (Some(name), TopicId::ZERO) => Ok(TopicRef::Name(name.as_str().into())),
-        (None, TopicId::ZERO) | (Some(_), _) => Err(invalid_request("Give either a topic's name or its id.")),
-        (None, id) => Ok(TopicRef::Id(*id)),
+        (None, id) => TopicRef::Id(*id),
+    };
+    if !call.may_on_cluster(Operation::Delete) {
+        require_delete(call, &topic)?;
     }
+    if named_twice.contains(asked) {
+        return Err(invalid_request("The request gives this topic by name and by id."));
+    }
+    Ok(topic)
+}
+
+/// An id that only the controller knows yet must not reach it unchecked.
+fn require_delete(call: &Call, topic: &TopicRef) -> Result<(), Refusal> {
+    let image = call.shard.image();
+    let name: &str = match topic {
+        TopicRef::Name(name) => name,
+        TopicRef::Id(id) => {
+            let unknown = || Refusal::new(ErrorCode::UnknownTopicId, "No topic has this id.");
+            &image.topics.get(id).ok_or_else(unknown)?.name
+        }
+    };
+    if matches!(topic, TopicRef::Name(_)) {
+        call.require_on_topic(Operation::Describe, name).map_err(unauthorized)?;
+    }
+    if image.topic_named(name).is_none() && !call.may(Operation::Delete, ResourceType::Topic, name) {
+        return Err(Refusal::new(ErrorCode::UnknownTopicOrPartition, "No topic has this name."));
+    }
+    call.require_on_topic(Operation::Delete, name).map_err(unauthorized)
+}
+
+fn visible_name(call: &Call, id: TopicId) -> Option<TopicName> {
+    let name = call.shard.image().topics.get(&id)?.name.clone();
+    call.may(Operation::Describe, ResourceType::Topic, &name).then(|| topic_name(&name))
 }

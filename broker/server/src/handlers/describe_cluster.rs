@@ -5,7 +5,7 @@ use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 use millrace_wire::ErrorCode;
 
 use super::Call;
-use super::admin::{ALL_CLUSTER_OPERATIONS, admin_broker, text};
+use super::admin::{admin_broker, text};
 
 const BROKER_ENDPOINT: i8 = 1;
 const CONTROLLER_ENDPOINT: i8 = 2;
@@ -43,7 +43,7 @@ pub async fn handle(call: &Call, request: DescribeClusterRequest) -> DescribeClu
         .with_controller_id(admin_broker(call, &image))
         .with_brokers(brokers.collect());
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = call.operations_on_cluster();
     }
     response
 }

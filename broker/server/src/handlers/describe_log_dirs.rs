@@ -6,11 +6,15 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 };
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName};
 use kafka_protocol::protocol::StrBytes;
+use millrace_state::access::Operation;
 use millrace_wire::{ErrorCode, TopicPartition};
 
 use super::Call;
 
 pub async fn handle(call: &Call, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
+    if let Err(code) = call.require_on_cluster(Operation::Describe) {
+        return DescribeLogDirsResponse::default().with_error_code(code.code());
+    }
     let wanted: Option<HashSet<_>> = request.topics.as_ref().map(|topics| {
         topics.iter().flat_map(|it| it.partitions.iter().map(|&index| (it.topic.as_str(), index))).collect()
     });

@@ -1,5 +1,6 @@
 //! DescribeProducers. Any replica answers, so that a tool can compare them.
 
+use std::iter::repeat;
 use std::rc::Rc;
 
 use foldhash::HashSet;
@@ -7,6 +8,7 @@ use kafka_protocol::messages::describe_producers_response::{
     PartitionResponse, ProducerState, TopicResponse,
 };
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
+use millrace_state::access::Operation;
 use millrace_state::metadata::validate_topic_name;
 use millrace_wire::ErrorCode;
 
@@ -19,11 +21,13 @@ pub async fn handle(call: &Call, mut request: DescribeProducersRequest) -> Descr
     for topic in &mut request.topics {
         topic.partition_indexes.retain(|&index| seen.insert((topic.name.clone(), index)));
     }
+    let denied = call.take_denied(Operation::Read, &mut request.topics, |topic| &topic.name);
     let topics = request.topics.iter();
     let questions =
         topics.flat_map(|it| it.partition_indexes.iter().map(|&index| (it.name.as_str(), index, ())));
-    let mut answers = by_owner::ask_replicas(&call.shard, questions, describe).await.into_iter();
-    let topics = request.topics.iter().map(|topic| {
+    let answers = by_owner::ask_replicas(&call.shard, questions, describe).await;
+    let mut answers = answers.into_iter().chain(repeat(Err(ErrorCode::TopicAuthorizationFailed)));
+    let topics = request.topics.iter().chain(&denied).map(|topic| {
         let is_legal = validate_topic_name(&topic.name).is_ok();
         let partitions = topic.partition_indexes.iter().map(|&index| {
             let response = PartitionResponse::default().with_partition_index(index);

@@ -4,11 +4,12 @@ use kafka_protocol::messages::describe_quorum_response::{
     Listener, Node, PartitionData, ReplicaState, TopicData,
 };
 use kafka_protocol::messages::{DescribeQuorumRequest, DescribeQuorumResponse};
+use millrace_state::access::Operation;
 use millrace_wire::ErrorCode;
 use uuid::Uuid;
 
 use super::Call;
-use super::admin::{text, topic_name};
+use super::admin::{text, topic_name, unauthorized};
 use crate::control::{NodeProgress, QuorumState};
 
 const METADATA_TOPIC: &str = "__cluster_metadata";
@@ -22,6 +23,9 @@ pub async fn handle(call: &Call, request: DescribeQuorumRequest) -> DescribeQuor
     let refuse = |code: ErrorCode, message: &str| {
         DescribeQuorumResponse::default().with_error_code(code.code()).with_error_message(Some(text(message)))
     };
+    if let Err(code) = call.require_on_cluster(Operation::Describe) {
+        return refuse(code, &unauthorized(code).message);
+    }
     let is_metadata_log = matches!(&request.topics[..], [topic]
         if topic.topic_name.as_str() == METADATA_TOPIC && topic.partitions.iter().map(|it| it.partition_index).eq([0]));
     if !is_metadata_log {

@@ -8,11 +8,12 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
     DescribeTopicPartitionsResponseTopic as DescribedTopic,
 };
 use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
+use millrace_state::access::{Operation, ResourceType};
 use millrace_state::metadata::{Image, NO_LEADER, TopicImage, is_internal_topic};
 use millrace_wire::ErrorCode;
 
 use super::Call;
-use super::admin::{ALL_TOPIC_OPERATIONS, absence, broker_ids, is_reachable, offline_replicas, topic_name};
+use super::admin::{absence, broker_ids, is_reachable, offline_replicas, topic_name};
 
 pub async fn handle(call: &Call, request: DescribeTopicPartitionsRequest) -> DescribeTopicPartitionsResponse {
     let listed: BTreeSet<_> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
@@ -27,10 +28,17 @@ pub async fn handle(call: &Call, request: DescribeTopicPartitionsRequest) -> Des
     let (image, start) = (call.shard.image(), (first_name, first_index as usize));
     if listed.is_empty() {
         let names = image.topic_ids.range::<_, str>((Bound::Included(first_name), Bound::Unbounded));
-        page(call, &image, names.map(|(name, _)| &**name), start, limit)
-    } else {
-        page(call, &image, listed.range(first_name..).copied(), start, limit)
+        let is_visible = |name: &&str| call.may(Operation::Describe, ResourceType::Topic, name);
+        return page(call, &image, names.map(|(name, _)| &**name).filter(is_visible), start, limit);
     }
+    let mut names: Vec<&str> = listed.range(first_name..).copied().collect();
+    let denied = call.take_denied(Operation::Describe, &mut names, |name| name);
+    let mut response = page(call, &image, names.into_iter(), start, limit);
+    let deny = |name| {
+        named(name).with_is_internal(false).with_error_code(ErrorCode::TopicAuthorizationFailed.code())
+    };
+    response.topics.extend(denied.into_iter().map(deny));
+    response
 }
 
 fn page<'a>(
@@ -47,7 +55,8 @@ fn page<'a>(
         if room == 0 {
             return response.with_next_cursor(Some(cursor(name, 0)));
         }
-        let described = named(name).with_topic_authorized_operations(ALL_TOPIC_OPERATIONS);
+        let described =
+            named(name).with_topic_authorized_operations(call.operations_on(ResourceType::Topic, name));
         let Some(topic) = image.topic_named(name) else {
             response.topics.push(described.with_error_code(absence(name).code()));
             continue;

@@ -4,17 +4,20 @@ use indexmap::IndexMap;
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse};
+use millrace_state::access::Operation;
 use millrace_state::controller::{Command, Elected, Election, MAX_PARTITIONS, Outcome, Refusal};
 
 use super::Call;
 use super::admin::{
     change, check_partition_count, decide, error_fields, invalid_request, plausible_name, topic_name,
+    unauthorized,
 };
 
 pub async fn handle(call: &Call, request: ElectLeadersRequest) -> ElectLeadersResponse {
     let ElectLeadersRequest { election_type, topic_partitions, timeout_ms, .. } = request;
     let count = topic_partitions.iter().flatten().map(|topic| topic.partitions.len()).sum();
-    let election = check_partition_count(count, MAX_PARTITIONS).and(match election_type {
+    let admission = call.require_on_cluster(Operation::Alter).map_err(unauthorized);
+    let election = admission.and(check_partition_count(count, MAX_PARTITIONS)).and(match election_type {
         0 => Ok(Election::Preferred),
         1 => Ok(Election::Unclean),
         other => Err(invalid_request(&format!("Unknown election type {other}."))),

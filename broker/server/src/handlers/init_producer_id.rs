@@ -1,6 +1,7 @@
 //! InitProducerId.
 
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
+use millrace_state::access::{Operation, ResourceType};
 use millrace_state::transaction::Producer;
 use millrace_wire::ErrorCode;
 
@@ -17,6 +18,11 @@ pub async fn handle(call: &Call, request: InitProducerIdRequest) -> InitProducer
 }
 
 async fn init(call: &Call, request: &InitProducerIdRequest) -> Result<Producer, ErrorCode> {
+    match &request.transactional_id {
+        Some(id) => call.require_on_transaction(Operation::Write, id)?,
+        None if call.may_on_some(Operation::Write, ResourceType::Topic) => {}
+        None => call.require_on_cluster(Operation::IdempotentWrite)?,
+    }
     let was = match (request.producer_id.0, request.producer_epoch) {
         (-1, -1) => None,
         (-1, _) | (_, -1) => return Err(ErrorCode::InvalidRequest),

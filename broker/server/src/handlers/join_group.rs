@@ -1,6 +1,7 @@
 //! JoinGroup.
 
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
+use millrace_state::access::Operation;
 use millrace_state::group::{Coordinator, Reply};
 use millrace_wire::ErrorCode;
 
@@ -8,8 +9,13 @@ use super::Call;
 use crate::coordinator::park;
 
 pub async fn handle(call: &Call, request: JoinGroupRequest) -> JoinGroupResponse {
-    let member_id = request.member_id.to_string();
-    let mut response = match park(call, request, |request| &request.group_id, Coordinator::join).await {
+    let (member_id, reply) = match call.require_on_group(Operation::Read, &request.group_id) {
+        Ok(()) => {
+            (request.member_id.to_string(), park(call, request, |it| &it.group_id, Coordinator::join).await)
+        }
+        Err(code) => (String::new(), Err(code)),
+    };
+    let mut response = match reply {
         Ok(Reply::Join(response)) => response,
         other => JoinGroupResponse::default()
             .with_member_id(member_id.into())

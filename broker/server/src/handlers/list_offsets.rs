@@ -3,11 +3,13 @@
 use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
+use kafka_protocol::messages::list_offsets_request::ListOffsetsTopic;
 use kafka_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use millrace_log::Found;
+use millrace_state::access::Operation;
 use millrace_state::replica::Leadership;
 use millrace_wire::ErrorCode;
 use millrace_wire::batch::NO_TIMESTAMP;
@@ -25,7 +27,11 @@ const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
 const EARLIEST_PENDING_UPLOAD: i64 = -6;
 
-pub async fn handle(call: &Call, request: ListOffsetsRequest) -> ListOffsetsResponse {
+pub async fn handle(call: &Call, mut request: ListOffsetsRequest) -> ListOffsetsResponse {
+    let denied = match *request.replica_id {
+        0.. => call.take_unless_broker(&mut request.topics),
+        _ => call.take_denied(Operation::Describe, &mut request.topics, |topic| &topic.name),
+    };
     let asked = || {
         request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|it| (topic.name.as_str(), it)))
     };
@@ -66,7 +72,16 @@ pub async fn handle(call: &Call, request: ListOffsetsRequest) -> ListOffsetsResp
     });
     let mut response = ListOffsetsResponse::default().with_topics(topics.collect());
     crate::metrics::lag::add_times(&call.shard, &request, &mut response).await;
+    response.topics.extend(denied.into_iter().map(deny));
     response
+}
+
+fn deny(topic: ListOffsetsTopic) -> ListOffsetsTopicResponse {
+    let denied =
+        ListOffsetsPartitionResponse::default().with_error_code(ErrorCode::TopicAuthorizationFailed.code());
+    let partitions =
+        topic.partitions.iter().map(|it| denied.clone().with_partition_index(it.partition_index));
+    ListOffsetsTopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
 }
 
 fn first_version_with(timestamp: i64) -> i16 {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kafka_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse};
+use millrace_state::access::{Operation, ResourceType};
 use millrace_state::transaction::ListFilter;
 use millrace_wire::ErrorCode;
 
@@ -18,5 +19,7 @@ async fn list(call: &Call, request: &ListTransactionsRequest) -> Result<ListTran
     let filter = Arc::new(ListFilter::new(request)?);
     let response =
         ListTransactionsResponse::default().with_unknown_state_filters(filter.unknown_states.clone());
-    Ok(response.with_transaction_states(transactions::list(&call.shard, filter).await?))
+    let mut states = transactions::list(&call.shard, filter).await?;
+    states.retain(|it| call.may(Operation::Describe, ResourceType::TransactionalId, &it.transactional_id));
+    Ok(response.with_transaction_states(states))
 }

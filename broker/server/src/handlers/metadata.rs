@@ -6,6 +6,7 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
+use millrace_state::access::{Operation, ResourceType};
 use millrace_state::controller::{Command, Layout, MAX_PARTITIONS_PER_COMMAND, NewTopic};
 use millrace_state::group;
 use millrace_state::metadata::{
@@ -16,9 +17,9 @@ use millrace_wire::{ErrorCode, TopicId};
 
 use super::Call;
 use super::admin::{
-    ALL_CLUSTER_OPERATIONS, ALL_TOPIC_OPERATIONS, absence, admin_broker, broker_ids, change_topics,
-    is_reachable, offline_replicas, text, topic_name,
+    absence, admin_broker, broker_ids, change_topics, is_reachable, offline_replicas, text, topic_name,
 };
+use super::create_topics::require_create;
 use crate::hosting::Machine;
 
 const FIRST_VERSION_WITH_IDS: i16 = 12;
@@ -58,14 +59,20 @@ pub async fn handle(call: &Call, request: MetadataRequest) -> MetadataResponse {
 
     let image = call.shard.image();
     let mut topics = Vec::new();
-    let all = || image.topic_ids.values().map(|id| Wanted::Id(*id)).collect();
+    let is_visible = |name: &str| call.may(Operation::Describe, ResourceType::Topic, name);
+    let all = || {
+        image.topic_ids.iter().filter(|(name, _)| is_visible(name)).map(|(_, id)| Wanted::Id(*id)).collect()
+    };
     for wanted in wanted.unwrap_or_else(all) {
-        topics.push(look_up(call, &image, wanted, &refused));
+        let mut topic = look_up(call, &image, wanted, &refused);
+        if request.include_topic_authorized_operations
+            && topic.error_code != ErrorCode::TopicAuthorizationFailed.code()
+            && let Some(name) = &topic.name
+        {
+            topic.topic_authorized_operations = call.operations_on(ResourceType::Topic, name);
+        }
+        topics.push(topic);
         millrace_runtime::pause().await;
-    }
-    if request.include_topic_authorized_operations {
-        let named = topics.iter_mut().filter(|topic| topic.name.is_some());
-        named.for_each(|topic| topic.topic_authorized_operations = ALL_TOPIC_OPERATIONS);
     }
     let mut response = MetadataResponse::default()
         .with_brokers(brokers(call, &image))
@@ -73,7 +80,7 @@ pub async fn handle(call: &Call, request: MetadataRequest) -> MetadataResponse {
         .with_controller_id(admin_broker(call, &image))
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = call.operations_on_cluster();
     }
     response
 }
@@ -92,9 +99,14 @@ fn refuse_ids(listed: &[MetadataRequestTopic]) -> MetadataResponse {
 /// Kafka answers "unknown" and creates the topic meanwhile. Waiting instead saves the client a back-off.
 async fn create_missing(call: &Call, wanted: &IndexSet<Wanted>) -> Refused {
     let image = call.shard.image();
-    let missing = wanted.iter().filter_map(|wanted| match wanted {
-        Wanted::Name(name) if image.topic_named(name).is_none() => first_use(call, name),
-        _ => None,
+    let mut refused = Refused::default();
+    let missing = wanted.iter().filter_map(|wanted| {
+        let Wanted::Name(name) = wanted else { return None };
+        if image.topic_named(name).is_some() || !call.may(Operation::Describe, ResourceType::Topic, name) {
+            return None;
+        }
+        require_create(call, name).map_err(|code| refused.insert(name.to_string(), code)).ok()?;
+        first_use(call, name)
     });
     // What one command can't take is created when the client asks again.
     let mut partitions = 0;
@@ -107,7 +119,6 @@ async fn create_missing(call: &Call, wanted: &IndexSet<Wanted>) -> Refused {
     let command = |topics| Command::CreateTopics { topics, validate_only: false };
     let results = change_topics(call, missing.into_iter().map(Ok), CREATION_TIMEOUT_MS, command).await;
 
-    let mut refused = Refused::default();
     for (name, refusal) in names.into_iter().zip(results).filter_map(|(name, it)| Some((name, it.err()?))) {
         // Asking again can cure these, and "unknown topic" is what makes clients do so.
         if refusal.code != ErrorCode::TopicAlreadyExists && !refusal.code.is_retriable() {
@@ -149,6 +160,18 @@ fn look_up(call: &Call, image: &Image, wanted: Wanted, refused: &Refused) -> Met
         Wanted::Name(name) => image.topic_named(name),
         Wanted::Id(id) => image.topics.get(id),
     };
+    let name = match &wanted {
+        Wanted::Name(name) => Some(name.as_str()),
+        Wanted::Id(_) => found.map(|topic| &*topic.name),
+    };
+    // The answer has only what the caller has given, whether or not the topic exists.
+    if let Some(Err(code)) = name.map(|name| call.require_on_topic(Operation::Describe, name)) {
+        let denied = MetadataResponseTopic::default().with_error_code(code.code());
+        return match wanted {
+            Wanted::Name(name) => denied.with_name(Some(name)),
+            Wanted::Id(id) => denied.with_name(None).with_topic_id(id.into()),
+        };
+    }
     match (found, wanted) {
         (Some(topic), _) => describe(call, image, topic),
         (None, Wanted::Name(name)) => MetadataResponseTopic::default()

@@ -3,15 +3,16 @@
 use foldhash::HashSet;
 use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
 use kafka_protocol::messages::offset_fetch_response::{
-    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponseTopic,
-    OffsetFetchResponseTopics,
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
+    OffsetFetchResponseTopic, OffsetFetchResponseTopics,
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
+use millrace_state::access::{Operation, ResourceType};
 use millrace_state::group::{Caller, Coordinator};
 use millrace_wire::ErrorCode;
 
 use super::Call;
-use crate::coordinator::{ask, ask_each};
+use crate::coordinator::ask_each;
 
 pub async fn handle(call: &Call, mut request: OffsetFetchRequest) -> OffsetFetchResponse {
     if call.version < 8 {
@@ -21,15 +22,48 @@ pub async fn handle(call: &Call, mut request: OffsetFetchRequest) -> OffsetFetch
     let mut seen = HashSet::default();
     request.groups.retain(|group| seen.insert(group.group_id.clone()));
     let asked: Vec<_> = request.groups.into_iter().map(|group| (group, request.require_stable)).collect();
-    let results = ask_each(call, &asked, |(group, _)| &group.group_id, fetch).await;
+    let results = fetch_each(call, &asked).await;
     let groups = results.into_iter().zip(asked).map(|(result, (group, _))| {
         let answer = OffsetFetchResponseGroup::default().with_group_id(group.group_id);
-        match result.flatten() {
+        match result {
             Ok(topics) => answer.with_topics(topics),
             Err(code) => answer.with_error_code(code.code()),
         }
     });
     OffsetFetchResponse::default().with_groups(groups.collect())
+}
+
+async fn fetch_each(
+    call: &Call,
+    asked: &[(OffsetFetchRequestGroup, bool)],
+) -> Vec<Result<Vec<OffsetFetchResponseTopics>, ErrorCode>> {
+    let results = ask_each(call, Operation::Describe, asked, |(group, _)| &group.group_id, fetch).await;
+    results.into_iter().zip(asked).map(|(result, (group, _))| Ok(screen(call, group, result??))).collect()
+}
+
+/// The answer to a denied topic is made from the request, since the coordinator's shows what has been committed.
+fn screen(
+    call: &Call,
+    asked: &OffsetFetchRequestGroup,
+    mut topics: Vec<OffsetFetchResponseTopics>,
+) -> Vec<OffsetFetchResponseTopics> {
+    let Some(listed) = &asked.topics else {
+        topics.retain(|topic| call.may(Operation::Describe, ResourceType::Topic, &topic.name));
+        return topics;
+    };
+    for (topic, listed) in topics.iter_mut().zip(listed) {
+        if let Err(code) = call.require_on_topic(Operation::Describe, &topic.name) {
+            let denied = OffsetFetchResponsePartitions::default()
+                .with_committed_offset(-1)
+                .with_error_code(code.code());
+            topic.partitions = listed
+                .partition_indexes
+                .iter()
+                .map(|&index| denied.clone().with_partition_index(index))
+                .collect();
+        }
+    }
+    topics
 }
 
 fn fetch(
@@ -51,9 +85,9 @@ async fn handle_single(call: &Call, request: OffsetFetchRequest) -> OffsetFetchR
     });
     let group =
         OffsetFetchRequestGroup::default().with_group_id(request.group_id.clone()).with_topics(topics);
-    let result = ask(call, (group, request.require_stable), |(group, _)| &group.group_id, fetch);
+    let result = fetch_each(call, &[(group, request.require_stable)]).await.remove(0);
     let response = OffsetFetchResponse::default();
-    match result.await.flatten() {
+    match result {
         Ok(topics) => response.with_topics(topics.into_iter().map(in_old_form).collect()),
         Err(code) if call.version >= 2 => response.with_error_code(code.code()),
         Err(code) => response.with_topics(refuse_all(request, code)),

@@ -1,23 +1,31 @@
 //! OffsetForLeaderEpoch.
 
+use std::iter::repeat;
 use std::rc::Rc;
 
 use kafka_protocol::messages::offset_for_leader_epoch_response::{
     EpochEndOffset, OffsetForLeaderTopicResult,
 };
 use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
+use millrace_state::access::Operation;
 use millrace_wire::ErrorCode;
 
 use super::{Call, by_owner};
 use crate::partition::Partition;
 
-pub async fn handle(call: &Call, request: OffsetForLeaderEpochRequest) -> OffsetForLeaderEpochResponse {
+pub async fn handle(call: &Call, mut request: OffsetForLeaderEpochRequest) -> OffsetForLeaderEpochResponse {
+    let denied = match *request.replica_id {
+        0.. => call.take_unless_broker(&mut request.topics),
+        _ if call.may_on_cluster(Operation::ClusterAction) => Vec::new(),
+        _ => call.take_denied(Operation::Describe, &mut request.topics, |topic| &topic.topic),
+    };
     let questions = request.topics.iter().flat_map(|topic| {
         let partitions = topic.partitions.iter();
         partitions.map(|it| (topic.topic.as_str(), it.partition, (it.current_leader_epoch, it.leader_epoch)))
     });
-    let mut answers = by_owner::ask(&call.shard, questions, end_of_epoch).await.into_iter();
-    let topics = request.topics.iter().map(|topic| {
+    let answers = by_owner::ask(&call.shard, questions, end_of_epoch).await;
+    let mut answers = answers.into_iter().chain(repeat(Err(ErrorCode::TopicAuthorizationFailed)));
+    let topics = request.topics.iter().chain(&denied).map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut answers).map(|(asked, answer)| {
             let response = EpochEndOffset::default().with_partition(asked.partition);
             match answer {

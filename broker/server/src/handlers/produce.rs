@@ -9,6 +9,7 @@ use futures_channel::oneshot;
 use futures_util::FutureExt;
 use kafka_protocol::messages::ApiKey;
 use millrace_runtime::{Permit, now_ms, pause};
+use millrace_state::access::{Operation, ResourceType};
 use millrace_state::metadata::is_internal_topic;
 use millrace_wire::batch::{self, BatchHeader, Compression, Rejection};
 use millrace_wire::produce::{self, PartitionResponse, Request, TopicResponse};
@@ -16,6 +17,7 @@ use millrace_wire::{ErrorCode, TopicPartition};
 
 use super::by_owner::ByOwner;
 use super::verification::{self, Transaction};
+use crate::authorize;
 use crate::caller::Caller;
 use crate::connection::Closing;
 use crate::metrics::{self, Kind};
@@ -68,8 +70,20 @@ pub(super) struct Terms {
     now_ms: i64,
 }
 
-pub async fn begin(shard: &Rc<Shard>, _caller: &Caller, request: Request, version: i16) -> Appending {
+pub async fn begin(shard: &Rc<Shard>, caller: &Caller, request: Request, version: i16) -> Appending {
     let (view, now_ms) = (shard.view(), now_ms());
+    let config = &shard.node.config;
+    let admission = match &request.transactional_id {
+        Some(id) if config.authorization.is_on && has_transactional_batch(&request) => authorize::require(
+            config,
+            &view.image,
+            caller,
+            Operation::Write,
+            ResourceType::TransactionalId,
+            id,
+        ),
+        _ => Ok(()),
+    };
     let checks =
         Checks { acks: request.acks, transactional: request.transactional_id.is_some(), version, now_ms };
     let transaction = request.transactional_id.and_then(|id| Transaction::of(shard, id, version));
@@ -80,7 +94,8 @@ pub async fn begin(shard: &Rc<Shard>, _caller: &Caller, request: Request, versio
     let mut by_owner = ByOwner::new(shard);
     let mut record_errors_left = MAX_RECORD_ERRORS;
     for asked in request.topics {
-        let topic = view.resolve(&asked.topic);
+        let topic = admission
+            .and_then(|()| authorize::resolve(config, &view, caller, Operation::Write, &asked.topic));
         let mut partitions = Vec::with_capacity(asked.partitions.len());
         for produce::Partition { index, records } in asked.partitions {
             let place = (appending.topics.len() as u32, partitions.len() as u32);
@@ -116,6 +131,12 @@ pub async fn begin(shard: &Rc<Shard>, _caller: &Caller, request: Request, versio
     }
     appending.post(shard, by_owner, terms, appending.waits_for_followers).await;
     appending
+}
+
+fn has_transactional_batch(request: &Request) -> bool {
+    let mut batches =
+        request.topics.iter().flat_map(|it| &it.partitions).filter_map(|it| it.records.as_ref());
+    batches.any(|batch| BatchHeader::parse(batch).is_ok_and(|header| header.has(BatchHeader::TRANSACTIONAL)))
 }
 
 /// The size that a compressed batch may reach, if its topic wants another codec.

@@ -1,11 +1,12 @@
 //! RemoveRaftVoter. Adding one needs no request: a controller joins by starting.
 
 use kafka_protocol::messages::{RemoveRaftVoterRequest, RemoveRaftVoterResponse};
+use millrace_state::access::Operation;
 use millrace_state::controller::Refusal;
 use millrace_wire::ErrorCode;
 
 use super::Call;
-use super::admin::{error_fields, undecided};
+use super::admin::{error_fields, unauthorized, undecided};
 use super::describe_quorum::directory_id;
 
 pub async fn handle(call: &Call, request: RemoveRaftVoterRequest) -> RemoveRaftVoterResponse {
@@ -14,6 +15,7 @@ pub async fn handle(call: &Call, request: RemoveRaftVoterRequest) -> RemoveRaftV
 }
 
 async fn remove(call: &Call, request: RemoveRaftVoterRequest) -> Result<(), Refusal> {
+    call.require_on_cluster(Operation::Alter).map_err(unauthorized)?;
     let cluster_id = call.shard.node.folders.cluster_id.to_string();
     if request.cluster_id.is_some_and(|id| id.as_str() != cluster_id) {
         return Err(Refusal::new(ErrorCode::InconsistentClusterId, format!("This is cluster {cluster_id}.")));

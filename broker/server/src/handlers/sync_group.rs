@@ -1,6 +1,7 @@
 //! SyncGroup.
 
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
+use millrace_state::access::Operation;
 use millrace_state::group::Reply;
 use millrace_wire::ErrorCode;
 
@@ -8,6 +9,9 @@ use super::Call;
 use crate::coordinator::park;
 
 pub async fn handle(call: &Call, request: SyncGroupRequest) -> SyncGroupResponse {
+    if let Err(code) = call.require_on_group(Operation::Read, &request.group_id) {
+        return SyncGroupResponse::default().with_error_code(code.code());
+    }
     let reply = park(
         call,
         request,

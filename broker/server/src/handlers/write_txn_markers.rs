@@ -7,6 +7,7 @@ use kafka_protocol::messages::write_txn_markers_response::{
 };
 use kafka_protocol::messages::{TopicName, WriteTxnMarkersResponse};
 use kafka_protocol::protocol::StrBytes;
+use millrace_state::access::Operation;
 use millrace_wire::frame::encode_response;
 use millrace_wire::markers::{Entry, decode_request};
 use millrace_wire::{ErrorCode, TopicPartition};
@@ -22,16 +23,21 @@ const RESPONSE_VERSION: i16 = 1;
 pub async fn answer(call: &Call, correlation_id: i32, body: Bytes) -> Result<Bytes, Closing> {
     let entries = decode_request(&body, call.version)?;
     drop(body);
-    let results = stream::iter(entries).map(|entry| write(call, entry)).buffered(MARKERS_AT_ONCE);
+    let admission = call.require_broker(&[Operation::ClusterAction, Operation::Alter]);
+    let results = stream::iter(entries).map(|entry| write(call, admission, entry)).buffered(MARKERS_AT_ONCE);
     let response = WriteTxnMarkersResponse::default().with_markers(results.collect().await);
     Ok(encode_response(correlation_id, RESPONSE_VERSION, &response)?)
 }
 
-async fn write(call: &Call, Entry { marker, transaction_version, topics }: Entry) -> WritableTxnMarkerResult {
+async fn write(
+    call: &Call,
+    admission: Result<(), ErrorCode>,
+    Entry { marker, transaction_version, topics }: Entry,
+) -> WritableTxnMarkerResult {
     let view = call.shard.view();
     let resolve = |name| match marker.producer_id {
-        ..0 => Err(ErrorCode::InvalidRequest),
-        _ => view.named(name).map(|topic| topic.image.id),
+        ..0 => admission.and(Err(ErrorCode::InvalidRequest)),
+        _ => admission.and(view.named(name)).map(|topic| topic.image.id),
     };
     let known = topics.iter().filter_map(|(name, partitions)| Some((resolve(name).ok()?, partitions)));
     let ids =

@@ -11,7 +11,7 @@ use millrace_wire::ErrorCode;
 
 use super::classic::{Identity, Join};
 use super::config::GROUP_OVERHEAD_BYTES;
-use super::consumer::{self, ConsumerGroup, Denial};
+use super::consumer::{self, ConsumerGroup, Denial, Screen};
 use super::entity::{Group, Membership};
 use super::env::{Env, error_code, is_storable};
 use super::records::{Entry, RecordError};
@@ -275,13 +275,24 @@ impl Coordinator {
         caller: Caller,
         request: &ConsumerGroupHeartbeatRequest,
     ) -> ConsumerGroupHeartbeatResponse {
-        self.try_consumer_heartbeat(caller, request).unwrap_or_else(Denial::into_response)
+        self.screened_heartbeat(caller, request, None)
+    }
+
+    /// For a member whose pattern may match topics that it must not be given.
+    pub fn screened_heartbeat(
+        &mut self,
+        caller: Caller,
+        request: &ConsumerGroupHeartbeatRequest,
+        screen: Screen,
+    ) -> ConsumerGroupHeartbeatResponse {
+        self.try_consumer_heartbeat(caller, request, screen).unwrap_or_else(Denial::into_response)
     }
 
     fn try_consumer_heartbeat(
         &mut self,
         caller: Caller,
         request: &ConsumerGroupHeartbeatRequest,
+        screen: Screen,
     ) -> Result<ConsumerGroupHeartbeatResponse, Denial> {
         consumer::validate_heartbeat(&self.env.config, caller.version, request)?;
         let id = request.group_id.as_str();
@@ -300,7 +311,7 @@ impl Coordinator {
                 group.membership = Membership::Consumer(consumer);
             }
             match &mut group.membership {
-                Membership::Consumer(consumer) => consumer.heartbeat(env, caller, request),
+                Membership::Consumer(consumer) => consumer.heartbeat(env, caller, request, screen),
                 Membership::Classic(_) => Err(not_found(format!("Group {id} is not a consumer group."))),
             }
         });

@@ -5,15 +5,6 @@ use super::value::Kind::{Boolean, Class, Double, Int, List, Long, Password, Shor
 
 pub(super) const SECTIONS: &[Section] = &[
     Section {
-        title: "Security",
-        support: Support::Refused("Millrace has no authorization"),
-        settings: &[
-            key("authorizer.class.name", String, ""),
-            unset("super.users", String).internal(),
-            key("allow.everyone.if.no.acl.found", Boolean, "false").internal(),
-        ],
-    },
-    Section {
         title: "Kerberos",
         support: Support::Refused("Millrace has no Kerberos"),
         settings: &[

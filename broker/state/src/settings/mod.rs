@@ -3,6 +3,7 @@
 //! The tables are the one source for validation, DescribeConfigs and `docs/configuration.md`.
 
 mod broker;
+mod broker_authorization;
 mod broker_cluster;
 mod broker_connections;
 mod broker_http;
@@ -41,6 +42,7 @@ pub static BROKER: LazyLock<Table> = LazyLock::new(|| {
         broker_http::SECTIONS,
         broker_tls::SECTIONS,
         broker_sasl::SECTIONS,
+        broker_authorization::SECTIONS,
         broker_ignored::SECTIONS,
         broker_refused::SECTIONS,
     ])

@@ -90,7 +90,9 @@ fn a_bad_value_or_a_refused_setting_stops_the_start_and_leaves_no_folder() {
         "listeners=localhost:9092",
         "listeners=TLS://127.0.0.1:0",
         "zookeeper.connect=localhost:port",
-        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "authorizer.class.name=com.example.Authorizer",
+        "super.users=admin",
+        "super.users=User:a,User:b",
         "delegation.token.secret.key=hunter2",
         "remote.log.storage.system.enable=true",
     ] {

@@ -7,6 +7,7 @@ use kafka_protocol::messages::{
     IncrementalAlterConfigsResponse, alter_configs_response, incremental_alter_configs_response,
 };
 use kafka_protocol::protocol::StrBytes;
+use millrace_state::access::Operation::AlterConfigs;
 use millrace_state::controller::{Command, ConfigChange, ConfigEdit, ConfigResource, Outcome, Refusal};
 use millrace_state::settings::{BROKER, Configs, Kind, Layers, TOPIC, broker_setting};
 use millrace_wire::ErrorCode;
@@ -77,7 +78,7 @@ async fn alter(
             super::TOPIC if name.is_empty() => {
                 Err(invalid_request("Default topic resources are not allowed."))
             }
-            _ => super::resource(kind, &name, node.id),
+            _ => super::permitted_resource(call, AlterConfigs, kind, &name),
         };
         let checked = resource.and_then(|resource| {
             Ok(ConfigChange { edits: edits(layers, &resource, operations)?, resource, replace_all })

@@ -7,6 +7,7 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
+use millrace_state::access::Operation;
 use millrace_state::controller::{ConfigResource, Refusal};
 use millrace_state::metadata::Image;
 use millrace_state::settings::{Described, Layers, Setting, Support};
@@ -22,7 +23,12 @@ pub async fn handle(call: &Call, request: DescribeConfigsRequest) -> DescribeCon
     let mut seen = HashSet::default();
     let mut results = Vec::new();
     for asked in &request.resources {
-        let resource = super::resource(asked.resource_type, &asked.resource_name, node.id);
+        let resource = super::permitted_resource(
+            call,
+            Operation::DescribeConfigs,
+            asked.resource_type,
+            &asked.resource_name,
+        );
         if resource.as_ref().is_ok_and(|resource| !seen.insert(resource.clone())) {
             continue;
         }

@@ -4,17 +4,36 @@ pub mod alter;
 pub mod describe;
 mod stores;
 
+use millrace_state::access::Operation;
 use millrace_state::controller::{ConfigResource, Refusal};
 use millrace_state::metadata::{NodeId, validate_topic_name};
 use millrace_wire::ErrorCode;
 
-use super::admin::invalid_request;
+use super::Call;
+use super::admin::{invalid_request, unauthorized};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 const BROKER_LOGGER: i8 = 8;
 const CLIENT_METRICS: i8 = 16;
 const GROUP: i8 = 32;
+
+/// What [`resource`] gives, if the caller has `operation` on it.
+fn permitted_resource(
+    call: &Call,
+    operation: Operation,
+    kind: i8,
+    name: &str,
+) -> Result<ConfigResource, Refusal> {
+    let admission = match kind {
+        TOPIC => call.require_on_topic(operation, name),
+        GROUP => call.require_on_group(operation, name),
+        BROKER | BROKER_LOGGER | CLIENT_METRICS => call.require_on_cluster(operation),
+        _ => Ok(()),
+    };
+    admission.map_err(unauthorized)?;
+    resource(kind, name, call.shard.node.id)
+}
 
 /// What a request's type and name stand for. A broker speaks only for itself, as only it knows its file.
 fn resource(kind: i8, name: &str, this_broker: NodeId) -> Result<ConfigResource, Refusal> {

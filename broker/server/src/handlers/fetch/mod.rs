@@ -1,5 +1,6 @@
 //! Fetch: gathers ranges from the owning shards, and waits until there is enough or the time is up.
 
+mod clearance;
 mod lease;
 mod read;
 mod response;
@@ -16,6 +17,7 @@ use millrace_runtime::timeout_at;
 use millrace_wire::ErrorCode;
 use millrace_wire::fetch::{PartitionResponse, Request, TopicResponse};
 
+use clearance::Clearance;
 use lease::Lease;
 use read::{Allowance, Asker, Detour, Reading, Wanted};
 use response::Response;
@@ -41,20 +43,13 @@ type Readings = IndexMap<usize, Option<Result<Reading, ErrorCode>>, foldhash::fa
 /// `is_followed` says that another request has come behind this one.
 pub async fn handle(
     shard: &Rc<Shard>,
-    _caller: &Caller,
+    caller: &Caller,
     sessions: &mut Sessions,
     request: Request,
     version: i16,
     socket: &Stream,
     is_followed: bool,
 ) -> Response {
-    let mut session = match sessions.open(shard, &request, version >= FIRST_VERSION_WITH_TOPIC_IDS) {
-        Ok(session) => session,
-        Err(code) => {
-            metrics::note_error(Kind::of_fetch(request.replica_id >= 0), code);
-            return Response { error: Some(code), ..Response::default() };
-        }
-    };
     let reader = match request.replica_id {
         id @ 0.. => Reader::Follower { id, broker_epoch: request.replica_epoch },
         INSPECTOR_ID => Reader::Inspector,
@@ -62,6 +57,16 @@ pub async fn handle(
         _ => Reader::Consumer,
     };
     let is_follower = matches!(reader, Reader::Follower { .. });
+    let is_proven =
+        || is_follower && Clearance::new(&shard.node.config, &shard.view(), caller, reader).is_broker();
+    let mut session = match sessions.open(shard, &request, version >= FIRST_VERSION_WITH_TOPIC_IDS, is_proven)
+    {
+        Ok(session) => session,
+        Err(code) => {
+            metrics::note_error(Kind::of_fetch(request.replica_id >= 0), code);
+            return Response { error: Some(code), ..Response::default() };
+        }
+    };
     let has_rack = reader == Reader::Consumer && shard.node.config.replication.rack_aware_reads;
     let rack = (has_rack && !request.rack.is_empty()).then(|| request.rack.as_str().into());
     let read_committed =
@@ -81,7 +86,7 @@ pub async fn handle(
     loop {
         let ranges = shard.node.descriptors.ranges_per_fetch;
         let allowance = Allowance { bytes: max_bytes, ranges, first_is_free: true, may_hold_files: true };
-        read_due(shard, &mut session, &asker, allowance, &mut readings, &mut tally).await;
+        read_due(shard, caller, &mut session, &asker, allowance, &mut readings, &mut tally).await;
         if tally.is_final || tally.bytes >= min_bytes || tally.ranges >= ranges || session.entries.is_empty()
         {
             break;
@@ -125,6 +130,7 @@ fn weigh(reading: &Result<Reading, ErrorCode>) -> (u64, usize) {
 
 async fn read_due(
     shard: &Rc<Shard>,
+    caller: &Caller,
     session: &mut Session,
     asker: &Asker,
     allowance: Allowance,
@@ -132,9 +138,11 @@ async fn read_due(
     tally: &mut Tally,
 ) {
     let view = shard.view();
+    let mut clearance = Clearance::new(&shard.node.config, &view, caller, asker.reader);
+    clearance.review(session);
     let mut by_owner = ByOwner::new(shard);
     for slot in session.take_due() {
-        let (asked, topic) = (session.entries[slot].asked, view.resolve(&session.entries[slot].topic));
+        let (asked, topic) = (session.entries[slot].asked, clearance.resolve(&session.entries[slot].topic));
         let routed = topic.and_then(|topic| Ok((topic.owner(asked.index)?, topic.image.id)));
         match routed {
             Ok((owner, topic)) => by_owner.push(owner, Wanted { slot, topic, asked }),

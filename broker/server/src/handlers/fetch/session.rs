@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
+use millrace_state::access::Acls;
 use millrace_wire::fetch::{Partition, Request};
 use millrace_wire::{ErrorCode, TopicRef};
 use slab::Slab;
@@ -35,6 +36,8 @@ pub struct Session {
     pub id: i32,
     pub entries: Slab<Entry>,
     pub watch: Arc<Watch>,
+    /// The ACLs that all entries have been checked against.
+    pub reviewed_by: Option<Acls>,
     next_epoch: i32,
     by_id: bool,
     read_committed: bool,
@@ -105,7 +108,13 @@ pub struct Sessions(Vec<Session>);
 
 impl Sessions {
     /// Takes out the request's session, or a new one, updated by the request.
-    pub fn open(&mut self, shard: &Shard, request: &Request, by_id: bool) -> Result<Session, ErrorCode> {
+    pub fn open(
+        &mut self,
+        shard: &Shard,
+        request: &Request,
+        by_id: bool,
+        is_follower: impl FnOnce() -> bool,
+    ) -> Result<Session, ErrorCode> {
         let node = &shard.node;
         let most =
             PARTITIONS_PER_SESSION.min(shard.view().image.partition_count + UNKNOWN_PARTITIONS_PER_SESSION);
@@ -116,7 +125,7 @@ impl Sessions {
             session.update(request);
             if request.session_epoch == FIRST_EPOCH
                 && (1..=most).contains(&session.entries.len())
-                && admit(node, request)
+                && admit(node, is_follower())
             {
                 session.counted_in = Some(node.clone());
                 (session.id, session.next_epoch, session.by_id) = (fastrand::i32(1..), 1, by_id);
@@ -153,8 +162,7 @@ impl Sessions {
 }
 
 /// A follower always gets a session, as its fetches name thousands of partitions.
-fn admit(node: &Node, request: &Request) -> bool {
-    let one_more =
-        |count| (count < node.config.max_fetch_sessions || request.replica_id >= 0).then_some(count + 1);
+fn admit(node: &Node, is_follower: bool) -> bool {
+    let one_more = |count| (count < node.config.max_fetch_sessions || is_follower).then_some(count + 1);
     node.fetch_sessions.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).is_ok()
 }

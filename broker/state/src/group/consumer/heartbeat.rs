@@ -5,7 +5,7 @@ use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest as Request, Consume
 use kafka_protocol::protocol::StrBytes;
 use millrace_wire::{ErrorCode, Id128, TopicPartition};
 
-use super::{ConsumerGroup, Denial, Member};
+use super::{ConsumerGroup, Denial, Member, Screen};
 use crate::group::classic::Identity;
 use crate::group::config::{ITEM_OVERHEAD_BYTES, MAX_WRITE_BYTES};
 use crate::group::env::{Env, is_storable, text};
@@ -155,6 +155,7 @@ impl ConsumerGroup {
         env: &mut Env,
         caller: Caller,
         request: &Request,
+        screen: Screen,
     ) -> Result<ConsumerGroupHeartbeatResponse, Denial> {
         let who = Identity::new(&request.member_id, &request.instance_id);
         if request.member_epoch < JOIN_EPOCH {
@@ -179,6 +180,7 @@ impl ConsumerGroup {
             profile.pattern.iter().filter(is_unchecked).try_for_each(|source| check_pattern(source))?;
             is_urgent = self.enrol(env, &id, known_id, profile)?;
         }
+        is_urgent |= self.screen(env, &id, screen);
         self.update_target(env, is_urgent);
         Ok(self.step_and_answer(env, &id, request))
     }
@@ -302,6 +304,8 @@ impl ConsumerGroup {
         }
         if let Some(predecessor) = &predecessor {
             self.erase_member(env, &predecessor.id);
+            // The target that it inherits has yet to be screened.
+            self.hidden.remove(id);
         }
         self.write(env, ConsumerEntry::Profile(id.clone(), Some(profile)));
         if let Some(Member { target, holding, .. }) = predecessor {

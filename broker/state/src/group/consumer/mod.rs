@@ -10,6 +10,7 @@ mod describe;
 mod heartbeat;
 mod migration;
 mod reconcile;
+mod screening;
 mod subscriptions;
 
 use foldhash::HashMap;
@@ -18,6 +19,7 @@ use millrace_wire::{ErrorCode, TopicPartition};
 
 pub(super) use self::heartbeat::validate as validate_heartbeat;
 pub(super) use self::migration::upgrade;
+pub use self::screening::Screen;
 use self::subscriptions::Subscriptions;
 use super::classic::Support;
 use super::config::{ITEM_OVERHEAD_BYTES, MEMBER_OVERHEAD_BYTES};
@@ -97,6 +99,8 @@ pub(super) struct ConsumerGroup {
     epoch: GroupEpoch,
     target_epoch: TargetEpoch,
     members: Map<Member>,
+    /// By member: the matches of its pattern that it may not describe.
+    hidden: HashMap<Name, Vec<Name>>,
     // All that follows is derived from the members.
     /// Member ids by instance id.
     instances: HashMap<Name, Name>,
@@ -113,6 +117,7 @@ impl ConsumerGroup {
             epoch: GroupEpoch { epoch: FIRST_EPOCH, topics_hash: 0 },
             target_epoch: TargetEpoch { epoch: FIRST_EPOCH, time_ms: 0 },
             members: Map::default(),
+            hidden: HashMap::default(),
             instances: HashMap::default(),
             owners: HashMap::default(),
             subscriptions: Subscriptions::default(),
@@ -131,7 +136,8 @@ impl ConsumerGroup {
 
     pub fn size_bytes(&self) -> usize {
         // A partition is listed in a target, in a holding and among the owners.
-        self.members_bytes + self.owners.len() * 2 * ITEM_OVERHEAD_BYTES + self.subscriptions.matches_bytes()
+        let owners_bytes = self.owners.len() * 2 * ITEM_OVERHEAD_BYTES;
+        self.members_bytes + owners_bytes + self.subscriptions.matches_bytes() + self.hidden_bytes()
     }
 
     /// A member has three records, each with both ids in its key.
@@ -165,6 +171,7 @@ impl ConsumerGroup {
                 self.set_holding(&id, Holding::default());
                 self.set_profile(&id, Profile::default());
                 self.members.swap_remove(&id);
+                self.hidden.remove(&id);
                 self.members_bytes -= self.member_overhead_bytes(&id) + Profile::default().size_bytes();
             }
             ConsumerEntry::Target(id, target) => {
@@ -239,7 +246,9 @@ impl ConsumerGroup {
 
     /// Raises the group epoch if the members or the subscribed topics have changed.
     fn update_epoch(&mut self, env: &mut Env, members_changed: bool) {
-        let topics_hash = self.subscriptions.resolve_and_hash(&env.image);
+        // A coordinator that loads the group knows of no hidden topics, so it must compute the target anew.
+        let topics_hash =
+            self.subscriptions.resolve_and_hash(&env.image) ^ i64::from(!self.hidden.is_empty());
         if members_changed || topics_hash != self.epoch.topics_hash {
             let epoch = self.epoch.epoch.checked_add(1).unwrap_or(FIRST_EPOCH);
             self.write(env, ConsumerEntry::GroupEpoch(Some(GroupEpoch { epoch, topics_hash })));

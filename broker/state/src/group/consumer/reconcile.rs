@@ -26,9 +26,11 @@ impl ConsumerGroup {
         let mut problem = Problem::default();
         let mut classes = HashMap::default();
         for member in &members {
-            let class =
-                *classes.entry((&member.profile.topics, &member.profile.pattern)).or_insert_with(|| {
-                    let topics = self.subscriptions.topics_of(&member.profile, &env.image);
+            let hidden = self.hidden_from(&member.id);
+            let class = *classes
+                .entry((&member.profile.topics, &member.profile.pattern, hidden))
+                .or_insert_with(|| {
+                    let topics = self.subscriptions.topics_of(&member.profile, hidden, &env.image);
                     problem.add_class(topics.into_iter().map(|topic| (topic.id, topic.partitions.len())))
                 });
             problem.members.push(Subscriber { class, previous: &member.target });

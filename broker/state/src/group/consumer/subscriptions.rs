@@ -81,10 +81,21 @@ impl Subscriptions {
         config.consumer_assignors.iter().copied().rev().max_by_key(votes).unwrap_or(Assignor::Uniform)
     }
 
-    /// The existing topics that a member subscribes to, in the order of their names.
-    pub fn topics_of<'a>(&self, profile: &Profile, image: &'a Image) -> Vec<&'a Arc<TopicImage>> {
+    pub fn matches_of(&self, profile: &Profile) -> impl Iterator<Item = &Name> {
         let matches = profile.pattern.as_ref().and_then(|source| self.patterns.get(source)?.matches.as_ref());
-        let names: BTreeSet<&Name> = profile.topics.iter().chain(matches.into_iter().flatten()).collect();
+        matches.into_iter().flatten()
+    }
+
+    /// The existing topics that a member subscribes to, in the order of their names.
+    /// `hidden` is sorted, and is left out of its pattern's matches.
+    pub fn topics_of<'a>(
+        &self,
+        profile: &Profile,
+        hidden: &[Name],
+        image: &'a Image,
+    ) -> Vec<&'a Arc<TopicImage>> {
+        let matches = self.matches_of(profile).filter(|topic| hidden.binary_search(topic).is_err());
+        let names: BTreeSet<&Name> = profile.topics.iter().chain(matches).collect();
         names.into_iter().filter_map(|name| image.topic_named(name)).collect()
     }
 

@@ -13,6 +13,7 @@ pub mod records;
 pub mod requests;
 pub mod sasl;
 pub mod transactions;
+pub mod volume;
 
 use std::time::{Duration, Instant, SystemTime};
 

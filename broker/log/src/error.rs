@@ -12,7 +12,13 @@ pub enum LogError {
     #[error("offset {offset} is outside the log, which spans {start_offset} to {end_offset}")]
     OffsetOutOfRange { offset: i64, start_offset: i64, end_offset: i64 },
     #[error("cannot {action} {path:?}: {cause}")]
-    Io { action: &'static str, path: PathBuf, kind: io::ErrorKind, cause: String },
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        kind: io::ErrorKind,
+        cause: String,
+        is_out_of_descriptors: bool,
+    },
     #[error(
         "cannot sync {path:?}: {cause}. Written data may be lost, so the partition is offline. \
          Repair the disk and restart the broker"
@@ -70,7 +76,8 @@ impl LogError {
     }
 
     pub(crate) fn io(action: &'static str, path: &Path, error: io::Error) -> Self {
-        Self::Io { action, path: path.to_owned(), kind: error.kind(), cause: error.to_string() }
+        let (kind, is_out_of_descriptors) = (error.kind(), is_out_of_descriptors(&error));
+        Self::Io { action, path: path.to_owned(), kind, cause: error.to_string(), is_out_of_descriptors }
     }
 
     pub(crate) fn sync_failed(path: &Path, error: io::Error) -> Self {
@@ -85,9 +92,19 @@ impl LogError {
         matches!(self, Self::Io { kind: io::ErrorKind::NotFound, .. })
     }
 
-    pub(crate) fn is_disk_full(&self) -> bool {
+    pub fn is_disk_full(&self) -> bool {
         matches!(self, Self::Io { kind: io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded, .. })
     }
+
+    /// Whether trying again later may succeed.
+    pub fn is_shortage(&self) -> bool {
+        self.is_disk_full() || matches!(self, Self::Io { is_out_of_descriptors: true, .. })
+    }
+}
+
+/// `ENFILE` or `EMFILE`, which have no kind.
+pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(23 | 24))
 }
 
 /// A batch that was not appended.

@@ -6,7 +6,7 @@ use std::path::Path;
 use bytes::{Buf, Bytes};
 
 use crate::disk::{Disk, Open};
-use crate::error::LogError;
+use crate::error::{LogError, is_out_of_descriptors};
 
 /// Linux's `IOV_MAX`.
 const MAX_WRITE_PARTS: usize = 1024;
@@ -72,8 +72,7 @@ pub async fn sync<D: Disk>(disk: &D, file: &D::File, path: &Path) -> Result<(), 
 }
 
 pub async fn sync_dir<D: Disk>(disk: &D, dir: &Path) -> Result<(), LogError> {
-    const OUT_OF_DESCRIPTORS: [Option<i32>; 2] = [Some(23), Some(24)];
-    disk.sync_dir(dir).await.map_err(|error| match OUT_OF_DESCRIPTORS.contains(&error.raw_os_error()) {
+    disk.sync_dir(dir).await.map_err(|error| match is_out_of_descriptors(&error) {
         // No sync was tried, so nothing can have been lost.
         true => LogError::io("open", dir, error),
         false => LogError::sync_failed(dir, error),

@@ -33,10 +33,7 @@ impl<D: Disk> Log<D> {
             let segments = &self.state.borrow().segments;
             segments[expired.min(segments.len() - 1)].base_offset
         };
-        match self.advance_start(first_kept).await {
-            Err(error) if error.is_disk_full() => self.free_space(first_kept, error).await,
-            outcome => outcome.and(rolled),
-        }
+        self.advance_start(first_kept).await.and(rolled)
     }
 
     /// Durably moves the log's start up to `offset`, at most the high watermark, and returns the start.
@@ -73,6 +70,18 @@ impl<D: Disk> Log<D> {
 
     /// The caller holds the checkpointing lock.
     pub(crate) async fn advance_start(&self, offset: i64) -> Result<(), LogError> {
+        match self.checkpoint_start(offset).await {
+            Err(full) if full.is_disk_full() => self.free_space(offset, full).await?,
+            outcome => return outcome,
+        }
+        if offset > self.start_offset() {
+            return self.checkpoint_start(offset).await;
+        }
+        // Until a checkpoint follows, recovery takes the missing segments for a loss.
+        self.checkpoint(|_| {}).await.or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
+    }
+
+    async fn checkpoint_start(&self, offset: i64) -> Result<(), LogError> {
         let start_offset = offset.max(self.start_offset());
         let passed =
             self.state.borrow().segments[1..].partition_point(|next| next.base_offset <= start_offset);
@@ -92,10 +101,10 @@ impl<D: Disk> Log<D> {
 
     /// A full disk has no room for the checkpoint that normally comes first. Recovery accepts that the
     /// oldest listed segments are missing, so they can go one by one without it.
-    async fn free_space(&self, first_kept: i64, full: LogError) -> Result<(), LogError> {
-        let until = first_kept.min(self.state.borrow().progress.checkpointed_segment.unwrap_or(0));
+    async fn free_space(&self, offset: i64, full: LogError) -> Result<(), LogError> {
+        let until = offset.min(self.state.borrow().progress.checkpointed_segment.unwrap_or(0));
         let mut outcome = Err(full);
-        while self.state.borrow().segments[0].base_offset < until {
+        while self.state.borrow().segments.get(1).is_some_and(|next| next.base_offset <= until) {
             let next_base_offset = self.state.borrow().segments[1].base_offset;
             let oldest = self.drop_oldest(1, next_base_offset.max(self.start_offset())).remove(0);
             self.state.borrow_mut().progress.sync_is_due = true;

@@ -16,6 +16,7 @@ const INDEX_BUDGET_MARKS: usize = 256 << 10;
 const MAX_SEGMENT_MARKS: usize = 4096;
 const MIN_SEGMENT_MARKS: usize = 128;
 const MAX_PASSING_FILES: usize = 64;
+const MIN_SWEEP_LEN: usize = 64;
 /// What a tail copy costs beyond its bytes.
 const TAIL_OVERHEAD_BYTES: usize = 128;
 
@@ -30,14 +31,22 @@ pub struct StoreLimits {
 struct Holders<F> {
     queue: VecDeque<(Weak<Segment<F>>, usize)>,
     held: usize,
+    /// The length of the queue at which deleted segments are next taken out of it.
+    sweep_len: usize,
 }
 
 impl<F> Holders<F> {
     fn new() -> RefCell<Self> {
-        RefCell::new(Self { queue: VecDeque::new(), held: 0 })
+        RefCell::new(Self { queue: VecDeque::new(), held: 0, sweep_len: MIN_SWEEP_LEN })
     }
 
     fn push(&mut self, segment: &Rc<Segment<F>>, share: usize) {
+        // Each keeps its allocation, and a budget as large as the open-file limit would never push it out.
+        if self.queue.len() >= self.sweep_len {
+            self.queue.retain(|(holder, _)| holder.strong_count() > 0);
+            self.held = self.queue.iter().map(|(_, share)| share).sum();
+            self.sweep_len = (2 * self.queue.len()).max(MIN_SWEEP_LEN);
+        }
         self.queue.push_back((Rc::downgrade(segment), share));
         self.held += share;
     }
@@ -141,5 +150,19 @@ impl<D: Disk> Store<D> {
         });
         segment.tail.borrow_mut().push(position, copy);
         tails.push(segment, share);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn deleted_segments_do_not_pile_up_below_the_budget() {
+        let (mut holders, kept) = (Holders::<()>::new().into_inner(), Segment::empty(0, false));
+        holders.push(&kept, 1000);
+        (0..10_000).for_each(|_| holders.push(&Segment::empty(0, false), 1));
+        assert!(holders.queue.len() <= MIN_SWEEP_LEN);
+        assert_eq!(holders.held, 999 + holders.queue.len());
     }
 }

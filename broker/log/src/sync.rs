@@ -81,7 +81,17 @@ impl<D: Disk> Log<D> {
         let doomed = self.dir.with_file_name(names::deleted_folder(&name, self.topic));
 
         let _permit = self.store.file_permit().await;
-        files::rename(self.disk(), &self.dir, &doomed).await?;
+        match files::rename(self.disk(), &self.dir, &doomed).await {
+            // The longer name may need a new block of the parent. Emptying the folder makes room for that.
+            Err(error) if error.is_disk_full() => {
+                let segments = self.state.borrow().segments.clone();
+                for segment in segments {
+                    self.remove_files(segment.base_offset).await?;
+                }
+                files::rename(self.disk(), &self.dir, &doomed).await?;
+            }
+            renamed => renamed?,
+        }
         files::sync_parent(self.disk(), &doomed).await?;
         self.forget_tenancy();
         self.disk().remove_dir_all(&doomed).await.map_err(|error| LogError::io("remove", &doomed, error))

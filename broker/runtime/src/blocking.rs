@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
 
@@ -23,9 +23,23 @@ struct Pool {
     jobs: VecDeque<Job>,
     threads: usize,
     idle: usize,
+    /// The most jobs that were running or queued at once, in this period and in the one before.
+    peaks: [usize; 2],
+    period_began: Option<Instant>,
 }
 
-static POOL: Mutex<Pool> = Mutex::new(Pool { jobs: VecDeque::new(), threads: 0, idle: 0 });
+impl Pool {
+    /// Jobs wake the idle threads in turn, so under a light load none would ever be idle for long.
+    fn has_surplus(&mut self) -> bool {
+        if self.period_began.get_or_insert_with(Instant::now).elapsed() >= IDLE_LIFE {
+            (self.peaks, self.period_began) = ([0, self.peaks[0]], None);
+        }
+        self.threads > self.peaks[0].max(self.peaks[1])
+    }
+}
+
+static POOL: Mutex<Pool> =
+    Mutex::new(Pool { jobs: VecDeque::new(), threads: 0, idle: 0, peaks: [0; 2], period_began: None });
 static JOB_QUEUED: Condvar = Condvar::new();
 
 fn lock() -> MutexGuard<'static, Pool> {
@@ -42,6 +56,7 @@ pub async fn off_shard<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'sta
 pub(crate) fn submit(cpus: &Arc<[usize]>, job: Job) {
     let mut pool = lock();
     pool.jobs.push_back(job);
+    pool.peaks[0] = pool.peaks[0].max(pool.threads - pool.idle + pool.jobs.len());
     if pool.idle >= pool.jobs.len() || pool.threads == MAX_THREADS {
         drop(pool);
         JOB_QUEUED.notify_one();
@@ -70,6 +85,10 @@ fn serve() {
             drop(pool);
             job();
             pool = lock();
+        }
+        if pool.has_surplus() {
+            pool.threads -= 1;
+            return;
         }
         pool.idle += 1;
         let (woken, wait) = JOB_QUEUED.wait_timeout(pool, IDLE_LIFE).unwrap_or_else(PoisonError::into_inner);

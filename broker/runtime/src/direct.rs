@@ -12,6 +12,7 @@ use io_uring::{opcode, types::Fd};
 use crate::aligned::{AlignedBuffer, Pages};
 use crate::blocking::off_shard;
 use crate::executor::current;
+use crate::faults::{watched, with_descriptor};
 use crate::file::File;
 
 const REGISTERED_BUFFER_BYTES: usize = 256 << 10;
@@ -34,14 +35,16 @@ pub struct DirectFile {
 impl DirectFile {
     /// Opens a file that exists.
     pub async fn open(path: &Path) -> io::Result<Self> {
-        let path = path.to_owned();
-        let open = move |flags| std::fs::File::options().write(true).custom_flags(flags).open(&path);
+        let owned = path.to_owned();
+        let open = move |flags| {
+            with_descriptor(|| std::fs::File::options().write(true).custom_flags(flags).open(&owned))
+        };
         let (file, is_direct) = off_shard(move || match open(libc::O_DIRECT) {
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => (open(0), false),
             opened => (opened, true),
         })
         .await;
-        Ok(Self { file: File::new(file?), is_direct })
+        Ok(Self { file: File::new(watched(path, file)?, path), is_direct })
     }
 
     /// Writes all of the buffer's first `len` bytes, and gives it back. With `syncs`, the same operation
@@ -103,7 +106,7 @@ impl DirectFile {
                 spare.push(buffer);
             }
         });
-        written
+        watched(self.file.path(), written)
     }
 }
 

@@ -14,6 +14,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use crate::blocking::off_shard;
 use crate::direct::DirectFile;
 use crate::executor::{current, pause};
+use crate::faults::{watched, watched_sync, with_descriptor};
 use crate::file::File;
 use crate::in_place::write_parts;
 
@@ -44,9 +45,12 @@ impl Write {
     }
 }
 
-async fn with_path<T: Send + 'static>(path: &Path, work: impl FnOnce(&Path) -> T + Send + 'static) -> T {
-    let path = path.to_owned();
-    off_shard(move || work(&path)).await
+async fn with_path<T: Send + 'static>(
+    path: &Path,
+    work: impl Fn(&Path) -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    let owned = path.to_owned();
+    watched(path, off_shard(move || with_descriptor(|| work(&owned))).await)
 }
 
 fn list(path: &Path) -> io::Result<Vec<DirEntry>> {
@@ -77,13 +81,13 @@ impl Disk for RingDisk {
         if how == Open::Existing
             && let Ok(fd) = rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::CACHED)
         {
-            return Ok(File::new(fd.into()));
+            return Ok(File::new(fd.into(), path));
         }
         let empty = how == Open::Empty;
         let open = move |path: &Path| {
             std::fs::File::options().read(true).write(true).create(empty).truncate(empty).open(path)
         };
-        with_path(path, open).await.map(File::new)
+        with_path(path, open).await.map(|file| File::new(file, path))
     }
 
     async fn read_at(&self, file: &File, position: u64, len: usize) -> io::Result<Bytes> {
@@ -94,8 +98,11 @@ impl Disk for RingDisk {
                 Ok(0) => break,
                 Ok(_) => {}
                 Err(_) => {
-                    let file = file.clone();
-                    return off_shard(move || read_rest(&file, position, len, bytes)).await;
+                    let held = file.clone();
+                    return watched(
+                        file.path(),
+                        off_shard(move || read_rest(&held, position, len, bytes)).await,
+                    );
                 }
             }
         }
@@ -104,7 +111,7 @@ impl Disk for RingDisk {
 
     async fn write_at(&self, file: &File, position: u64, parts: Vec<Bytes>) -> io::Result<usize> {
         if let Some(written) = current().in_place.write(file, position, &parts) {
-            return written;
+            return watched(file.path(), written);
         }
         let vector =
             |part: &Bytes| libc::iovec { iov_base: part.as_ptr().cast_mut().cast(), iov_len: part.len() };
@@ -115,22 +122,23 @@ impl Disk for RingDisk {
             opcode::Writev::new(fd, write.vectors.as_ptr(), write.vectors.len() as u32).offset(position);
         // SAFETY: `write` owns the descriptor, the vectors and the bytes that they point to.
         let (written, write) = unsafe { current().ring.run(entry.build(), write) }.await;
-        match written {
+        let written = match written {
             Err(error) if error.raw_os_error() == Some(libc::ECANCELED) => {
                 write.without_worker(position).await
             }
-            written => Ok(written? as usize),
-        }
+            written => written.map(|count| count as usize),
+        };
+        watched(file.path(), written)
     }
 
     async fn sync(&self, file: &File) -> io::Result<()> {
-        let file = file.clone();
-        off_shard(move || file.std().sync_data()).await
+        let held = file.clone();
+        watched_sync(file.path(), off_shard(move || held.std().sync_data()).await)
     }
 
     async fn truncate(&self, file: &File, len: u64) -> io::Result<()> {
-        let file = file.clone();
-        off_shard(move || file.std().set_len(len)).await
+        let held = file.clone();
+        watched(file.path(), off_shard(move || held.std().set_len(len)).await)
     }
 
     async fn open_blocks(&self, path: &Path) -> io::Result<DirectFile> {
@@ -150,12 +158,12 @@ impl Disk for RingDisk {
     }
 
     async fn sync_dir(&self, path: &Path) -> io::Result<()> {
-        with_path(path, |path| std::fs::File::open(path)?.sync_all()).await
+        watched_sync(path, with_path(path, |path| Ok(std::fs::File::open(path)?.sync_all())).await?)
     }
 
     async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let to = to.to_owned();
-        with_path(from, |from| std::fs::rename(from, to)).await
+        with_path(from, move |from| std::fs::rename(from, &to)).await
     }
 
     async fn remove_file(&self, path: &Path) -> io::Result<()> {

@@ -3,10 +3,12 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
 use std::sync::Arc;
 
 use crate::blocking::{self, off_shard};
 use crate::executor::current;
+use crate::faults::watched;
 
 /// The same number on every architecture but Alpha; from Linux 6.5.
 const SYS_CACHESTAT: libc::c_long = 451;
@@ -20,6 +22,8 @@ pub struct File(Arc<Handle>);
 #[derive(Debug)]
 struct Handle {
     file: Option<std::fs::File>,
+    /// As it was opened. It tells whose fault an error is.
+    path: Box<Path>,
     broker_cpus: Arc<[usize]>,
 }
 
@@ -40,8 +44,13 @@ impl AsFd for File {
 }
 
 impl File {
-    pub(crate) fn new(file: std::fs::File) -> Self {
-        Self(Arc::new(Handle { file: Some(file), broker_cpus: current().broker_cpus.clone() }))
+    pub(crate) fn new(file: std::fs::File, path: &Path) -> Self {
+        let broker_cpus = current().broker_cpus.clone();
+        Self(Arc::new(Handle { file: Some(file), path: path.into(), broker_cpus }))
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.0.path
     }
 
     pub(crate) fn std(&self) -> &std::fs::File {
@@ -94,7 +103,7 @@ impl File {
     /// Brings a range into the page cache, off the shard.
     pub(crate) async fn warm(&self, position: u64, len: usize) -> io::Result<()> {
         let file = self.clone();
-        off_shard(move || {
+        let warming = off_shard(move || {
             let whole = std::num::NonZeroU64::new(len as u64);
             rustix::fs::fadvise(&file, position, whole, rustix::fs::Advice::WillNeed)?;
             // Advice only starts the reads. Reading is what waits for them.
@@ -104,7 +113,7 @@ impl File {
                 file.std().read_exact_at(&mut chunk[..step], position + done as u64)?;
             }
             Ok(())
-        })
-        .await
+        });
+        watched(self.path(), warming.await)
     }
 }

@@ -12,6 +12,7 @@ mod connection;
 pub mod control;
 mod coordinator;
 mod descriptors;
+pub mod disks;
 pub mod folders;
 mod handlers;
 mod hosting;

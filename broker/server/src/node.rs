@@ -25,6 +25,7 @@ pub struct Node {
     pub config: BrokerConfig,
     pub id: NodeId,
     pub folders: Folders,
+    pub volumes: crate::disks::Volumes,
     pub control: Control,
     pub descriptors: Descriptors,
     pub tls: Arc<crate::tls::Contexts>,

@@ -9,12 +9,13 @@ use bytes::BytesMut;
 use futures_channel::oneshot;
 use millrace_log::{Appended, Guard, Log, LogError, Refusal};
 use millrace_runtime::{self as runtime, RingDisk, Signal, now_ms, steady_ms};
-use millrace_state::metadata::Image;
+use millrace_state::metadata::{Image, is_internal_topic};
 use millrace_state::replica::Leadership;
 use millrace_wire::batch::{BatchHeader, Marker};
 use millrace_wire::{ErrorCode, TopicPartition};
 
 use crate::config::TopicSettings;
+use crate::disks::{Room, Tab};
 use crate::replica_log::{Acks, ReplicaLog, Ticket, Time};
 use crate::replication::Replication;
 use crate::shard::PlacedTopic;
@@ -39,6 +40,7 @@ struct Waiter {
 
 pub struct Partition {
     pub id: TopicPartition,
+    pub tab: Tab,
     topic_name: Arc<str>,
     replica: ReplicaLog<RingDisk>,
     replication: Rc<Replication>,
@@ -74,11 +76,13 @@ impl Partition {
         id: TopicPartition,
         topic: &PlacedTopic,
         log: Log<RingDisk>,
+        room: Rc<Room>,
         replication: Rc<Replication>,
         first_position: u64,
     ) -> Rc<Self> {
         Rc::new(Self {
             id,
+            tab: Tab::new(room, is_internal_topic(&topic.image.name)),
             topic_name: topic.image.name.clone(),
             replica: ReplicaLog::new(id, log, replication.config),
             replication,
@@ -175,7 +179,14 @@ impl Partition {
         acks: Acks,
         now_ms: i64,
     ) -> Result<(Appended, Ticket), Refusal> {
-        self.append_with(|| self.replica.append(batch, header, acks, now_ms))
+        let appended = self.append_with(|| {
+            self.tab.charge(batch.len())?;
+            self.replica.append(batch, header, acks, now_ms)
+        });
+        if !self.is_committing.get() {
+            self.tab.cancel();
+        }
+        appended
     }
 
     fn append_with(
@@ -186,6 +197,7 @@ impl Partition {
             let message = format!("{self} is closed");
             return Err(Refusal { code: ErrorCode::NotLeaderOrFollower, message });
         }
+        self.tab.check_online()?;
         if self.waiters.borrow().len() >= MAX_WAITERS {
             let message = format!("{MAX_WAITERS} batches already wait for the followers of {self}");
             return Err(Refusal { code: ErrorCode::NotEnoughReplicas, message });
@@ -261,7 +273,9 @@ impl Partition {
     async fn commit_pending(self: Rc<Self>) {
         loop {
             if self.log().has_pending()
-                && let Err(error) = self.replica.commit(now()).await
+                && let began = now()
+                && let _writing = self.tab.write(began.steady_ms)
+                && let Err(error) = self.replica.commit(began).await
             {
                 tracing::error!("cannot write to {self}: {error}");
                 self.tell_watchers();
@@ -271,6 +285,7 @@ impl Partition {
                 break;
             }
         }
+        self.tab.cancel();
         self.is_committing.set(false);
         self.commits_ended.raise();
     }

@@ -74,6 +74,8 @@ pub enum FollowError {
     Refused(ErrorCode),
     #[error(transparent)]
     Log(#[from] LogError),
+    #[error(transparent)]
+    NoRoom(Refusal),
 }
 
 pub struct ReplicaLog<D: Disk> {

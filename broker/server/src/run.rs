@@ -16,6 +16,7 @@ use tracing::{info, warn};
 use crate::config::{self, BrokerConfig, Loaded};
 use crate::control::{self, ControlError};
 use crate::descriptors::Descriptors;
+use crate::disks;
 use crate::folders::Claim;
 use crate::http;
 use crate::listeners::{self, Bound};
@@ -109,6 +110,7 @@ fn serve(Loaded { config, notices, warnings, .. }: Loaded) -> Result<(), Failure
         control.register(&config, &folders, endpoints, move |image| publisher.put(image)).await?;
         let node = Arc::new(Node {
             id: folders.node_id,
+            volumes: disks::Volumes::new(&folders, config.reserved_bytes, cpus.len()),
             config,
             folders,
             control: control.clone(),
@@ -119,6 +121,7 @@ fn serve(Loaded { config, notices, warnings, .. }: Loaded) -> Result<(), Failure
             throttles: Default::default(),
             leased_files: AtomicUsize::new(0),
         });
+        disks::watch(&node)?;
         for handover in handovers {
             let _ = handover.send(node.clone());
         }
@@ -173,7 +176,7 @@ async fn open_for_clients(
         let node = watched.clone();
         async move {
             for door in &node.doors {
-                let _ = on_shard(door, async |_| ()).await;
+                let _ = on_shard(door, async |shard| shard.until_writes_end().await).await;
             }
         }
     });

@@ -7,6 +7,7 @@ mod configs;
 mod connections;
 mod control;
 mod crashes;
+mod disks;
 mod fetch;
 mod fetch_sessions;
 mod groups;

@@ -1,5 +1,6 @@
 //! Clusters of real processes, seen from outside.
 
+mod disks;
 mod failover;
 mod moves;
 mod quorum;

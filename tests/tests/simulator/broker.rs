@@ -269,7 +269,12 @@ impl Broker {
         let (broker, broker_epoch) = (self.id, self.epoch.get());
         let command = Command::ReplicasLost { broker, broker_epoch, partitions: vec![id], at_start };
         trace!(self.world, "broker {broker} reports {} lost", folder(id));
-        while self.world.submit(broker, command.clone()).await.is_none_or(|(it, _)| it.into_done().is_err()) {
+        self.insist(command).await;
+    }
+
+    async fn insist(&self, command: Command) {
+        while self.world.submit(self.id, command.clone()).await.is_none_or(|(it, _)| it.into_done().is_err())
+        {
             self.world.executor.sleep(RETRY_MS).await;
         }
     }
@@ -325,8 +330,26 @@ impl Broker {
                 self.spawn(async move |_| _ = replica.log().compact(2_000, now_ms).await);
             }
             if replica.log().is_offline() && !std::mem::replace(&mut has_reported, true) {
-                self.report_loss(id, false).await;
+                // As the server does for a failed folder, and for one damaged log.
+                match replica.log().offline_cause().is_some_and(|cause| cause.is_damage()) {
+                    true => self.report_loss(id, false).await,
+                    false => self.report_offline(id).await,
+                }
             }
+        }
+    }
+
+    async fn report_offline(&self, id: TopicPartition) {
+        let (broker, broker_epoch) = (self.id, self.epoch.get());
+        trace!(self.world, "broker {broker} reports {} offline", folder(id));
+        self.insist(Command::ReplicasOffline { broker, broker_epoch, partitions: vec![id] }).await;
+    }
+
+    /// Only the controller's side of a full disk: the broker goes on taking records.
+    pub async fn claim_to_be_full(self: Rc<Self>) {
+        let (broker, broker_epoch) = (self.id, self.epoch.get());
+        for _ in 0..2 {
+            self.insist(Command::ReplicasFull { broker, broker_epoch, partitions: vec![PARTITION] }).await;
         }
     }
 

@@ -39,6 +39,7 @@ faults! {
     /// The partition's folder, or one file in it.
     RemoveFiles,
     FailDisk,
+    FillDisk,
     /// One broker from all other hosts.
     Isolate,
     /// One broker from the other brokers.
@@ -139,6 +140,7 @@ impl World {
             Fault::SlowDisk => {
                 drop(broker.inspect(|broker| broker.process.disk_step_ms.set(duration_ms / 100)))
             }
+            Fault::FillDisk => drop(broker.inspect(|broker| broker.spawn(Broker::claim_to_be_full))),
             Fault::LosePower => self.lose_power(victim, until_ms),
             Fault::LosePowerEverywhere => {
                 self.lose_power(victim, staggered_ms());

@@ -23,14 +23,29 @@ impl<D: Disk> Log<D> {
     /// Runs one pass with a key map of at most `map_bytes`, at 27 bytes a key. A pass always makes
     /// progress. It ends early, without an error, if retention, truncation or `close` overtakes it.
     pub async fn compact(&self, map_bytes: usize, now_ms: i64) -> Result<(), LogError> {
+        self.compact_within(map_bytes, &|_| true, now_ms).await
+    }
+
+    /// As [`Log::compact`], but asks `has_room` before it writes so many bytes, and gives up if refused.
+    pub async fn compact_within(
+        &self,
+        map_bytes: usize,
+        has_room: &dyn Fn(u64) -> bool,
+        now_ms: i64,
+    ) -> Result<(), LogError> {
         let _compacting = self.locks.compacting.lock().await;
-        match Box::pin(self.run_pass(map_bytes, now_ms)).await {
+        match Box::pin(self.run_pass(map_bytes, has_room, now_ms)).await {
             Ok(()) | Err(LogError::SegmentRetired | LogError::Closed | LogError::Truncating) => Ok(()),
             Err(error) => Err(self.escalate(error)),
         }
     }
 
-    async fn run_pass(&self, map_bytes: usize, now_ms: i64) -> Result<(), LogError> {
+    async fn run_pass(
+        &self,
+        map_bytes: usize,
+        has_room: &dyn Fn(u64) -> bool,
+        now_ms: i64,
+    ) -> Result<(), LogError> {
         self.check_compactable()?;
         if self.state.borrow().active_is_overdue(now_ms) {
             let _writing = self.locks.writing.lock().await;
@@ -54,7 +69,7 @@ impl<D: Disk> Log<D> {
 
         let max_bytes = self.state.borrow().config.max_segment_bytes();
         for group in plan::groups(&segments, max_bytes) {
-            self.compact_group(group, &mut filter).await?;
+            self.compact_group(group, &mut filter, has_room).await?;
         }
 
         let _checkpointing = self.locks.checkpointing.lock().await;

@@ -1,5 +1,6 @@
 //! Writing a group of segments anew as one, and putting that in their place.
 
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use bytes::{Bytes, BytesMut};
@@ -23,6 +24,7 @@ const SYNC_STEP_BYTES: u64 = 32 << 20;
 
 struct Output<'a, D: Disk> {
     disk: &'a D,
+    has_room: &'a dyn Fn(u64) -> bool,
     path: PathBuf,
     file: Option<D::File>,
     buffer: BytesMut,
@@ -37,6 +39,9 @@ impl<D: Disk> Output<'_, D> {
     }
 
     async fn write(&mut self, is_last: bool) -> Result<(), LogError> {
+        if !(self.has_room)(self.buffer.len() as u64) {
+            return Err(LogError::io("write", &self.path, ErrorKind::StorageFull.into()));
+        }
         let file = match &mut self.file {
             Some(file) => file,
             unopened => unopened.insert(files::open(self.disk, &self.path, Open::Empty).await?),
@@ -60,11 +65,13 @@ impl<D: Disk> Log<D> {
         &self,
         group: &[SegmentRef<D>],
         filter: &mut Filter<'_, D>,
+        has_room: &dyn Fn(u64) -> bool,
     ) -> Result<(), LogError> {
         let first = group[0].summary();
         let generation = first.generation.wrapping_add(1);
         let mut output = Output {
             disk: self.disk(),
+            has_room,
             path: self.path(first.base_offset, SegmentFile::Compacted { generation }),
             file: None,
             buffer: BytesMut::new(),

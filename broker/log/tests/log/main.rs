@@ -2,6 +2,7 @@
 
 mod cleanup;
 mod fixture;
+mod full_disk;
 mod journal;
 mod model;
 mod overlap;

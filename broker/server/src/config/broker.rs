@@ -21,6 +21,8 @@ pub struct BrokerConfig {
     /// Never empty.
     pub log_dirs: Vec<PathBuf>,
     pub metadata_log_dir: PathBuf,
+    /// `None`: by the size of each volume.
+    pub reserved_bytes: Option<u64>,
     /// Those for clients. Empty only on a controller that is no broker.
     pub listeners: Vec<Listener>,
     pub num_shards: Option<usize>,
@@ -91,6 +93,7 @@ impl BrokerConfig {
                 .text("metadata.log.dir")
                 .map_or_else(|| log_dirs[0].clone(), PathBuf::from),
             log_dirs,
+            reserved_bytes: input.optional("log.dir.reserved.bytes"),
             quorum: QuorumSettings::read(input, node_id, roles, &listeners)?,
             channels: super::Channels::read(input, roles, &listeners, &replication.inter_broker_listener)?,
             sasl: super::SaslSettings::read(input, listeners.clients.iter().chain(&listeners.controllers))?,

@@ -30,10 +30,13 @@ pub struct Arrival {
 pub fn start(
     config: &BrokerConfig,
     tls: Arc<Contexts>,
-    claim: Claim,
+    mut claim: Claim,
     listener: Option<(TcpListener, Endpoint)>,
 ) -> Result<(ControlThread, Arrival), ControlError> {
     let (settings, security) = (&config.quorum, Security::new(config, tls));
+    if settings.roles.controller {
+        claim.require_metadata_folder()?;
+    }
     let recovered = if settings.roles.controller { recovery::recover(&claim)? } else { None };
     let (socket, endpoint) = listener.unzip();
     if let Some(Recovered { log, snapshot, .. }) = &recovered

@@ -54,6 +54,8 @@ pub struct Journal {
     folder: PathBuf,
     file: File,
     size_bytes: u64,
+    /// Where the reserve ends.
+    reserved_bytes: u64,
 }
 
 impl Journal {
@@ -96,9 +98,19 @@ impl Journal {
     }
 
     fn reserving(folder: &Path, file: File, size_bytes: u64) -> Self {
-        // The journal works without the reserve, which some file systems don't offer.
-        let _ = rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, size_bytes, RESERVE_BYTES);
-        Self { folder: folder.to_owned(), file, size_bytes }
+        let mut journal = Self { folder: folder.to_owned(), file, size_bytes, reserved_bytes: 0 };
+        journal.renew_reserve();
+        journal
+    }
+
+    /// The journal works without the reserve, which some file systems don't offer.
+    fn renew_reserve(&mut self) {
+        if self.reserved_bytes < self.size_bytes + RESERVE_BYTES / 4 * 3
+            && rustix::fs::fallocate(&self.file, FallocateFlags::KEEP_SIZE, self.size_bytes, RESERVE_BYTES)
+                .is_ok()
+        {
+            self.reserved_bytes = self.size_bytes + RESERVE_BYTES;
+        }
     }
 
     pub fn folder(&self) -> &Path {
@@ -108,6 +120,7 @@ impl Journal {
     /// Appends envelopes. They are durable when this returns.
     pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.write(bytes)?;
+        self.renew_reserve();
         self.file.sync_data()?;
         self.write(&mark(self.size_bytes))
     }

@@ -136,7 +136,7 @@ impl Machine {
 }
 
 pub fn read_snapshot(folder: &Path) -> io::Result<Option<Bytes>> {
-    match fs::read(folder.join(SNAPSHOT_FILE)) {
+    match millrace_runtime::with_descriptor(|| fs::read(folder.join(SNAPSHOT_FILE))) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         result => Ok(Some(result?.into())),
     }

@@ -124,7 +124,7 @@ impl Control {
         publish: impl Fn(Arc<Image>) + Send + 'static,
     ) -> Result<(), ControlError> {
         let setting = |name| Layers::of_file(&config.written).broker_value(name);
-        let directories = folders.log_dirs.iter();
+        let directories = folders.online();
         let registration = Registration {
             cluster_id: folders.cluster_id,
             id: folders.node_id,

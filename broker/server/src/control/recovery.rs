@@ -7,7 +7,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use millrace_state::metadata::records::{PartitionV1, PartitionsV1, ProducerIdsV1};
-use millrace_state::metadata::{Image, NodeId, PartitionImage, Record, ReplayError};
+use millrace_state::metadata::{Directory, Image, NodeId, PartitionImage, Record, ReplayError};
 use millrace_wire::Id128;
 use openraft::EntryPayload;
 
@@ -146,23 +146,31 @@ pub fn create(folders: &Folders, raft_id: RaftId, founder: Option<Peer>) -> Resu
 pub struct RollCall {
     broker: NodeId,
     present: Vec<LogDir>,
+    offline: Vec<LogDir>,
     metadata: PathBuf,
 }
 
 impl RollCall {
     pub fn new(folders: &Folders) -> Self {
-        Self {
-            broker: folders.node_id,
-            present: folders.log_dirs.clone(),
-            metadata: folders.metadata.clone(),
-        }
+        let (offline, present) = folders.log_dirs.iter().cloned().partition(LogDir::is_offline);
+        Self { broker: folders.node_id, present, offline, metadata: folders.metadata.clone() }
+    }
+
+    fn absent<'a>(&self, image: &'a Image) -> impl Iterator<Item = &'a Directory> {
+        let known = image.brokers.get(&self.broker).map_or(&[][..], |broker| &broker.directories);
+        known.iter().filter(|dir| self.present.iter().all(|here| here.id != dir.id))
+    }
+
+    /// The folders that were last seen where one is now offline. They stay registered.
+    pub fn excused<'a>(&self, image: &'a Image) -> impl Iterator<Item = &'a Directory> {
+        self.absent(image)
+            .filter(|dir| self.offline.iter().any(|it| it.path.display().to_string() == dir.path))
     }
 
     /// A folder may go if it held nothing, if its partitions were moved or have other replicas, or if the user gave it up.
     pub fn check(&self, image: &Image) -> Result<(), ControlError> {
-        let known = image.brokers.get(&self.broker).map_or(&[][..], |broker| &broker.directories);
         let gone: Vec<_> =
-            known.iter().filter(|dir| self.present.iter().all(|here| here.id != dir.id)).collect();
+            self.absent(image).filter(|dir| self.excused(image).all(|it| it != *dir)).collect();
         if gone.is_empty() {
             return Ok(());
         }

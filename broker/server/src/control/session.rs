@@ -67,13 +67,14 @@ async fn persist(forwarder: &Forwarder, command: impl Fn() -> Command) -> (Outco
 /// Ends once this node has an image that holds the registration.
 pub async fn register(
     forwarder: &Forwarder,
-    registration: Registration,
+    mut registration: Registration,
     roll_call: RollCall,
 ) -> Result<(), ControlError> {
     let hub = &forwarder.hub;
     // Deleting nothing gives the position at which the metadata is current.
     let (_, position) = persist(forwarder, || Command::DeleteTopics(Vec::new())).await;
     let image = hub.image_at(position).await;
+    registration.directories.extend(roll_call.excused(&image).cloned());
     let is_elsewhere = |it: &Arc<BrokerImage>| it.endpoints != registration.endpoints;
     // The controller would take a copy of a running broker's folders for that broker's restart.
     let may_be_copy =

@@ -19,7 +19,7 @@ impl Folders {
 
     /// For when the shards have ended.
     pub fn drop_unused_journal_feature(&self) -> Result<(), FolderError> {
-        for log_dir in &self.log_dirs {
+        for log_dir in self.online() {
             if !has_journal_files(&log_dir.path).map_err(FolderError::unusable(&log_dir.path))? {
                 self.set_needs_journal(log_dir, false)?;
             }

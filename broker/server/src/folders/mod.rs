@@ -6,9 +6,11 @@ mod clean_stop;
 mod error;
 mod identity;
 mod journal_feature;
+mod log_dir;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
@@ -17,6 +19,8 @@ use std::sync::Arc;
 
 pub use error::FolderError;
 use identity::{IDENTITY_FILE, Identity};
+pub use log_dir::LogDir;
+use millrace_runtime::with_descriptor;
 use millrace_wire::Id128;
 use rustix::fs::{Access, AtFlags, CWD};
 
@@ -37,13 +41,6 @@ pub struct Folders {
     _locks: Arc<[File]>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LogDir {
-    /// Absolute.
-    pub path: PathBuf,
-    pub id: Id128,
-}
-
 /// Folders that are checked and locked, before it is known which cluster this node belongs to.
 #[derive(Debug)]
 pub struct Claim {
@@ -51,11 +48,41 @@ pub struct Claim {
     /// `None` if all the folders are new.
     pub cluster_id: Option<Id128>,
     pub metadata: PathBuf,
-    /// The log folders, then the metadata's if it is another.
+    /// The log folders, then the metadata's if it is another; without those that have failed.
     pub paths: Vec<PathBuf>,
+    /// The place of each path in `log.dirs`. The metadata's own folder comes after the last.
+    indexes: Vec<usize>,
     log_dir_count: usize,
+    metadata_index: usize,
+    failed: Vec<Failed>,
     stored: Vec<Option<Identity>>,
     locks: Arc<[File]>,
+}
+
+/// A folder that the system does not let the broker use.
+#[derive(Debug)]
+struct Failed {
+    index: usize,
+    path: PathBuf,
+    cause: FolderError,
+}
+
+impl Failed {
+    /// Any other error refuses the start.
+    fn unless<T>(
+        outcome: Result<T, FolderError>,
+        index: usize,
+        path: &Path,
+        failed: &mut Vec<Self>,
+    ) -> Result<Option<T>, FolderError> {
+        match outcome {
+            Err(cause @ FolderError::Unusable { .. }) => {
+                failed.push(Self { index, path: path.to_owned(), cause });
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
+        }
+    }
 }
 
 /// Keeps the folders locked.
@@ -78,25 +105,62 @@ impl Hold {
 
 impl Claim {
     pub fn new(log_dirs: &[PathBuf], metadata_dir: &Path, node_id: Option<i32>) -> Result<Self, FolderError> {
-        let mut places: Vec<Place> = Vec::new();
-        for path in log_dirs {
-            let place = Place::create(path)?;
-            place.check_apart_from(&places)?;
-            places.push(place);
+        let (mut places, mut failed) = (Vec::<(usize, Place)>::new(), Vec::new());
+        let mut metadata_index = log_dirs.iter().position(|path| path == metadata_dir);
+        let own_place = Some(metadata_dir).filter(|_| metadata_index.is_none());
+        for (index, path) in log_dirs.iter().map(PathBuf::as_path).chain(own_place).enumerate() {
+            let path = std::path::absolute(path).map_err(FolderError::unusable(path))?;
+            let Some(place) = Failed::unless(Place::create(&path), index, &path, &mut failed)? else {
+                continue;
+            };
+            match places.iter().find(|(_, other)| index == log_dirs.len() && other.inode == place.inode) {
+                Some((same, _)) => metadata_index = Some(*same),
+                None => {
+                    place.check_apart_from(places.iter().map(|(_, other)| other))?;
+                    places.push((index, place));
+                }
+            }
         }
-        let place = Place::create(metadata_dir)?;
-        let metadata = place.path.join(METADATA_FOLDER);
-        if !places.iter().any(|other| other.inode == place.inode) {
-            place.check_apart_from(&places)?;
-            places.push(place);
+        let mut checked = Vec::new();
+        for (index, Place { path, .. }) in places {
+            let check = Failed::unless(check_not_foreign(&path), index, &path, &mut failed)?;
+            checked.extend(check.map(|()| (index, path)));
         }
-
-        let paths: Vec<_> = places.into_iter().map(|place| place.path).collect();
-        paths.iter().try_for_each(|path| check_not_foreign(path))?;
-        let locks = paths.iter().map(|path| lock(path)).collect::<Result<_, _>>()?;
-        let stored: Vec<_> = paths.iter().map(|path| Identity::read(path)).collect::<Result<_, _>>()?;
+        let (mut indexes, mut paths, mut locks, mut stored) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for (index, path) in checked {
+            let open = lock(&path).and_then(|lock| Ok((lock, Identity::read(&path)?)));
+            if let Some((lock, identity)) = Failed::unless(open, index, &path, &mut failed)? {
+                indexes.push(index);
+                paths.push(path);
+                locks.push(lock);
+                stored.push(identity);
+            }
+        }
         let (cluster_id, node_id) = agree(&paths, &stored, node_id)?;
-        Ok(Self { node_id, cluster_id, metadata, paths, log_dir_count: log_dirs.len(), stored, locks })
+        // On a first start it is more likely a wrong setting than a failed disk.
+        if !failed.is_empty() && (cluster_id.is_none() || indexes[0] == log_dirs.len()) {
+            return Err(failed.remove(0).cause);
+        }
+        let metadata_dir = std::path::absolute(metadata_dir).map_err(FolderError::unusable(metadata_dir))?;
+        Ok(Self {
+            node_id,
+            cluster_id,
+            metadata: metadata_dir.join(METADATA_FOLDER),
+            paths,
+            indexes,
+            log_dir_count: log_dirs.len(),
+            metadata_index: metadata_index.unwrap_or(log_dirs.len()),
+            failed,
+            stored,
+            locks: locks.into(),
+        })
+    }
+
+    /// A controller can do without any folder but this one.
+    pub fn require_metadata_folder(&mut self) -> Result<(), FolderError> {
+        let failed = self.failed.extract_if(.., |it| it.index == self.metadata_index).next();
+        failed.map_or(Ok(()), |it| Err(it.cause))
     }
 
     pub fn hold(&self) -> Hold {
@@ -106,17 +170,26 @@ impl Claim {
 
     /// Makes every folder this cluster's. The caller has checked that none holds another's data.
     pub fn stamp(self, cluster_id: Id128) -> Result<Folders, FolderError> {
-        let Self { node_id, metadata, .. } = self;
-        let mut log_dirs = Vec::new();
-        for (path, identity) in self.paths.into_iter().zip(self.stored) {
+        let Self { node_id, metadata, mut failed, .. } = self;
+        let mut log_dirs = BTreeMap::new();
+        for ((index, path), identity) in self.indexes.into_iter().zip(self.paths).zip(self.stored) {
             let id = match identity {
                 Some(identity) if identity.cluster_id == cluster_id => identity.directory_id,
                 _ => Identity { cluster_id, node_id, directory_id: Id128::random(), needs_journal: false }
                     .write(&path)?,
             };
-            log_dirs.push(LogDir { path, id });
+            log_dirs.insert(index, LogDir::new(path, id));
         }
-        log_dirs.truncate(self.log_dir_count);
+        failed.retain(|it| it.index < self.log_dir_count);
+        for Failed { index, path, cause } in failed {
+            let log_dir = LogDir::new(path, Id128::default());
+            log_dir.go_offline(match cause {
+                FolderError::Unusable { path, cause } => format!("{path:?}: {cause}"),
+                other => other.to_string(),
+            });
+            log_dirs.insert(index, log_dir);
+        }
+        let log_dirs = log_dirs.into_values().take(self.log_dir_count).collect();
         Ok(Folders { node_id, cluster_id, log_dirs, metadata, _locks: self.locks })
     }
 }
@@ -136,7 +209,7 @@ pub(crate) fn partition_folders<'a>(
 /// Replaces `folder/name` so that a crash leaves the old contents or the new. Returns the new file.
 pub(crate) fn replace_file(folder: &Path, name: &str, contents: &[u8]) -> io::Result<File> {
     let draft = folder.join(format!("{name}.new"));
-    let mut file = File::create(&draft)?;
+    let mut file = with_descriptor(|| File::create(&draft))?;
     file.write_all(contents)?;
     file.sync_all()?;
     fs::rename(draft, folder.join(name))?;
@@ -152,7 +225,7 @@ pub(crate) fn create_folder(path: &Path) -> io::Result<()> {
 }
 
 pub(crate) fn sync_folder(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()
+    with_descriptor(|| File::open(path))?.sync_all()
 }
 
 /// A folder that exists and is writable.
@@ -165,7 +238,7 @@ struct Place {
 
 impl Place {
     fn create(path: &Path) -> Result<Self, FolderError> {
-        let path = std::path::absolute(path).map_err(FolderError::unusable(path))?;
+        let path = path.to_owned();
         if path.exists() && !path.is_dir() {
             return Err(FolderError::NotAFolder { path });
         }
@@ -179,7 +252,7 @@ impl Place {
         Ok(Self { path, real_path, inode })
     }
 
-    fn check_apart_from(&self, others: &[Self]) -> Result<(), FolderError> {
+    fn check_apart_from<'a>(&self, others: impl Iterator<Item = &'a Self>) -> Result<(), FolderError> {
         for other in others {
             let (first, second) = (other.path.clone(), self.path.clone());
             if self.inode == other.inode {
@@ -212,7 +285,7 @@ fn check_not_foreign(folder: &Path) -> Result<(), FolderError> {
     if folder.join("meta.properties").exists() {
         return Err(FolderError::OfKafka { path });
     }
-    if folder.join(IDENTITY_FILE).exists() {
+    if fs::exists(folder.join(IDENTITY_FILE)).map_err(FolderError::unusable(folder))? {
         return Ok(());
     }
     let is_harmless =

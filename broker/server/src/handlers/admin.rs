@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use kafka_protocol::messages::{BrokerId, TopicName};
 use kafka_protocol::protocol::StrBytes;
 use millrace_state::controller::{Command, Outcome, Refusal};
-use millrace_state::metadata::{Image, NodeId, TopicImage, validate_topic_name};
+use millrace_state::metadata::{Image, NodeId, PartitionImage, TopicImage, validate_topic_name};
 use millrace_wire::ErrorCode;
 
 use super::Call;
@@ -149,8 +149,10 @@ pub fn admin_broker(call: &Call, image: &Image) -> BrokerId {
     listed().find(|id| image.is_active(*id)).or_else(|| listed().next()).unwrap_or(-1).into()
 }
 
-pub fn offline_replicas(call: &Call, image: &Image, replicas: &[NodeId]) -> Vec<BrokerId> {
-    replicas.iter().filter(|&&broker| !is_reachable(call, image, broker)).map(|&id| id.into()).collect()
+pub fn offline_replicas(call: &Call, image: &Image, partition: &PartitionImage) -> Vec<BrokerId> {
+    let is_offline =
+        |broker: &&NodeId| partition.offline.contains(broker) || !is_reachable(call, image, **broker);
+    partition.replicas.iter().filter(is_offline).map(|&id| id.into()).collect()
 }
 
 pub fn broker_ids(brokers: &[NodeId]) -> Vec<BrokerId> {

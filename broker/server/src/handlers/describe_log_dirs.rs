@@ -25,7 +25,7 @@ pub async fn handle(call: &Call, request: DescribeLogDirsRequest) -> DescribeLog
     let view = call.shard.view();
 
     let mut results = Vec::new();
-    for (dir_index, log_dir) in call.shard.node.folders.log_dirs.iter().enumerate() {
+    for (dir_index, folder) in call.shard.node.folder_states().into_iter().enumerate() {
         let topics = view.image.topic_ids.iter().filter_map(|(name, &topic)| {
             let describe = |(partition, _)| {
                 let size_bytes = *sizes.get(&TopicPartition { topic, partition })? as i64;
@@ -46,15 +46,14 @@ pub async fn handle(call: &Call, request: DescribeLogDirsRequest) -> DescribeLog
             (!partitions.is_empty())
                 .then(|| DescribeLogDirsTopic::default().with_name(name).with_partitions(partitions))
         });
-        let path = std::path::absolute(&log_dir.path).unwrap_or_else(|_| log_dir.path.clone());
         let result = DescribeLogDirsResult::default()
-            .with_log_dir(StrBytes::from_string(path.to_string_lossy().into_owned()))
-            .with_topics(topics.collect());
-        results.push(match millrace_runtime::off_shard(move || rustix::fs::statvfs(&path)).await {
-            Ok(volume) => result
-                .with_total_bytes((volume.f_blocks * volume.f_frsize) as i64)
-                .with_usable_bytes((volume.f_bavail * volume.f_frsize) as i64),
-            Err(_) => result.with_error_code(ErrorCode::KafkaStorageError.code()),
+            .with_log_dir(StrBytes::from_string(folder.path.to_string_lossy().into_owned()));
+        results.push(match folder.offline_cause {
+            Some(_) => result.with_error_code(ErrorCode::KafkaStorageError.code()),
+            None => result
+                .with_topics(topics.collect())
+                .with_total_bytes(folder.total_bytes as i64)
+                .with_usable_bytes(folder.free_bytes as i64),
         });
     }
     DescribeLogDirsResponse::default().with_results(results)

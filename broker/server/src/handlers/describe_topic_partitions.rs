@@ -94,7 +94,7 @@ fn partitions(
             .with_isr_nodes(broker_ids(&partition.isr))
             .with_eligible_leader_replicas(Some(broker_ids(&partition.eligible)))
             .with_last_known_elr(Some(broker_ids(&partition.last_known_eligible)))
-            .with_offline_replicas(offline_replicas(call, image, &partition.replicas))
+            .with_offline_replicas(offline_replicas(call, image, partition))
     };
     indexes.map(describe).collect()
 }

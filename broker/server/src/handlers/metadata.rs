@@ -195,7 +195,7 @@ fn describe(call: &Call, image: &Image, topic: &TopicImage) -> MetadataResponseT
             .with_leader_epoch(partition.leader_epoch)
             .with_replica_nodes(broker_ids(&partition.replicas))
             .with_isr_nodes(broker_ids(&partition.isr))
-            .with_offline_replicas(offline_replicas(call, image, &partition.replicas))
+            .with_offline_replicas(offline_replicas(call, image, partition))
     });
     MetadataResponseTopic::default()
         .with_name(Some(topic_name(&topic.name)))

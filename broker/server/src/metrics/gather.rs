@@ -1,12 +1,11 @@
 //! Puts a snapshot together on the HTTP thread, from one job on each shard.
 
-use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
-use futures_util::future::{join, join_all};
+use futures_util::future::join_all;
 use millrace_http::metrics::{Folder, FolderState, ShardSnapshot, Snapshot};
 use millrace_runtime::now_ms;
 use millrace_state::metadata::Image;
@@ -29,8 +28,6 @@ pub struct Gatherer {
 #[derive(Default)]
 struct Probes {
     shards: Vec<Probe<Report>>,
-    /// The size of each log folder's volume, and what is free of it.
-    volumes: Vec<Probe<Option<(u64, u64)>>>,
 }
 
 /// One shard's answer.
@@ -76,12 +73,18 @@ impl Gatherer {
     fn describe_broker(&self, snapshot: &mut Snapshot, node: &Node, image: &Image, probes: &Probes) {
         snapshot.replication = metadata::isr_health(image, node.id);
         snapshot.connection_limit = crate::admission::most_connections(node, image);
-        for (log_dir, volume) in node.folders.log_dirs.iter().zip(&probes.volumes) {
+        for folder in node.folder_states() {
+            let state = match folder.offline_cause {
+                Some(_) => FolderState::Offline,
+                None if folder.is_full => FolderState::Full,
+                None => FolderState::Online,
+            };
+            let is_measured = state != FolderState::Offline && folder.total_bytes > 0;
             snapshot.folders.push(Folder {
-                path: log_dir.path.to_string_lossy().into_owned(),
-                state: FolderState::Online,
+                path: folder.path.to_string_lossy().into_owned(),
+                state,
                 log_bytes: 0,
-                total_and_free_bytes: volume.last_answer.filter(|_| volume.stalled_for().is_zero()),
+                total_and_free_bytes: is_measured.then_some((folder.total_bytes, folder.free_bytes)),
             });
         }
         for ((probe, door), &cpu) in probes.shards.iter().zip(&node.doors).zip(&self.shard_cpus) {
@@ -105,23 +108,13 @@ impl Gatherer {
 impl Probes {
     async fn renew(&mut self, node: &Arc<Node>) {
         self.shards.resize_with(node.doors.len(), Probe::default);
-        self.volumes.resize_with(node.folders.log_dirs.len(), Probe::default);
         let shards = self.shards.iter_mut().enumerate().map(|(index, probe)| {
             let node = node.clone();
             let asking = async move { on_shard(&node.doors[index], Report::of).await };
             probe.renew(|| tokio::spawn(async { asking.await.expect("a shard never drops its tasks") }))
         });
-        let volumes = self.volumes.iter_mut().zip(&node.folders.log_dirs).map(|(probe, log_dir)| {
-            let path = log_dir.path.clone();
-            probe.renew(|| tokio::task::spawn_blocking(move || volume(&path)))
-        });
-        let (shards, volumes): (Vec<_>, Vec<_>) = (shards.collect(), volumes.collect());
-        join(join_all(shards), join_all(volumes)).await;
+        join_all(shards).await;
     }
-}
-
-fn volume(path: &Path) -> Option<(u64, u64)> {
-    rustix::fs::statvfs(path).ok().map(|it| (it.f_blocks * it.f_frsize, it.f_bavail * it.f_frsize))
 }
 
 impl Report {

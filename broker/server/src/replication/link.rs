@@ -217,9 +217,8 @@ impl Link {
         }
         // The role may have changed with a notice still to come.
         let replica = partition.replica();
-        replica
-            .position(node.config.replication.fetch_max_bytes)
-            .filter(|_| replica.followed() == Some(self.leader))
+        let max_bytes = if partition.tab.is_full() { 1 } else { node.config.replication.fetch_max_bytes };
+        replica.position(max_bytes).filter(|_| replica.followed() == Some(self.leader))
     }
 
     fn throttle_rate(&self, partition: &Partition) -> Option<u64> {
@@ -283,10 +282,14 @@ async fn write(
     records: Bytes,
 ) -> (TopicPartition, Result<(), FollowError>) {
     runtime::pause().await;
+    let room = if records.is_empty() { Ok(()) } else { partition.tab.charge(records.len()) };
+    // A full follower still heeds the leader's start, which may be what frees its disk.
+    let records = if room.is_ok() { records } else { Bytes::new() };
     crate::metrics::note_copied(records.len());
+    let _writing = partition.tab.write(steady_ms());
     let outcome = partition.replica().follow(asked, &answer, records, now_ms()).await;
     partition.settle();
-    (partition.id, outcome)
+    (partition.id, outcome.and(room.map_err(FollowError::NoRoom)))
 }
 
 /// The two brokers have not seen the same image yet.

@@ -10,6 +10,7 @@ use millrace_wire::{TopicId, TopicPartition};
 
 use super::view::{Home, PlacedTopic, View};
 use super::{Shard, ShardId, journals, survey};
+use crate::disks::Room;
 use crate::node::ImageInbox;
 
 pub struct Applier {
@@ -26,7 +27,8 @@ impl Applier {
     pub async fn recover(shard: Rc<Shard>, inbox: Arc<ImageInbox>) -> Result<Self, String> {
         journals::replay(&shard.node).await?;
         let image = inbox.take().await;
-        let survey::Survey { found, missing } = survey::find_partitions(&shard.node, &image).await?;
+        let survey::Survey { found, missing, offline } = survey::find_partitions(&shard.node, &image).await?;
+        shard.report_offline(&image, offline).await;
         // Before their folders are made, or a crash would leave them looking whole.
         shard.report_lost(missing).await;
         let mut applier = Self {
@@ -122,7 +124,10 @@ impl Applier {
         {
             let shard = least(of_topic.iter().zip(&self.partitions_per_shard));
             let found = self.found.remove(&TopicPartition { topic: topic.id, partition: index as i32 });
-            let log_dir = found.unwrap_or_else(|| least(self.partitions_per_log_dir.iter()));
+            let log_dir = found.unwrap_or_else(|| {
+                let is_unfit = |room: &Rc<Room>| (room.log_dir.is_offline(), room.volume.is_full());
+                least(self.shard.rooms.iter().map(is_unfit).zip(&self.partitions_per_log_dir))
+            });
             of_topic[shard] += 1;
             self.partitions_per_shard[shard] += 1;
             self.partitions_per_log_dir[log_dir] += 1;

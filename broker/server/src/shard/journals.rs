@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use millrace_log::journal::{self, Journal, JournalLimits};
@@ -10,13 +11,13 @@ use millrace_runtime::{self as runtime, RingDisk};
 use tracing::warn;
 
 use super::Shard;
+use crate::disks::Use;
 use crate::node::Node;
 use crate::partition::Partition;
 
 /// Syncs that overlap share a commit of the file system. More would leave other shards no threads.
 const RELEASED_AT_ONCE: usize = 16;
-/// On a disk with less room, the partitions need it more.
-const LEAST_FREE_BYTES: u64 = 256 << 20;
+const ROOM_PAUSE: Duration = Duration::from_secs(5);
 
 /// In the order of the log folders.
 pub(super) struct Journals(Vec<Rc<Journal<RingDisk>>>);
@@ -47,10 +48,15 @@ impl Journals {
 
 /// Comes before anything else looks at the partitions' folders.
 pub(super) async fn replay(node: &Node) -> Result<(), String> {
-    let log_dirs: Vec<PathBuf> = node.folders.log_dirs.iter().map(|it| it.path.clone()).collect();
-    let replayed = journal::replay(&RingDisk, &log_dirs, JournalLimits::default()).await;
-    replayed
-        .map_err(|error| format!("cannot replay the journals, which may hold acknowledged records: {error}"))
+    loop {
+        let log_dirs: Vec<PathBuf> = node.folders.online().map(|it| it.path.clone()).collect();
+        let replayed = journal::replay(&RingDisk, &log_dirs, JournalLimits::default()).await;
+        if node.folders.online().count() == log_dirs.len() {
+            return replayed.map_err(|error| {
+                format!("cannot replay the journals, which may hold acknowledged records: {error}")
+            });
+        }
+    }
 }
 
 pub(super) fn start(shard: &Rc<Shard>) {
@@ -61,24 +67,33 @@ pub(super) fn start(shard: &Rc<Shard>) {
 }
 
 async fn grow(shard: Rc<Shard>, journal: Rc<Journal<RingDisk>>, log_dir: usize) {
+    let mut has_warned = false;
     loop {
         journal.until_file_is_wanted().await;
-        let node = shard.node.clone();
-        let prepare = move || -> Result<(), Box<dyn Error + Send + Sync>> {
-            let log_dir = &node.folders.log_dirs[log_dir];
-            let space = rustix::fs::statvfs(&log_dir.path)?;
-            if space.f_bavail.saturating_mul(space.f_frsize) < LEAST_FREE_BYTES {
-                return Err(
-                    format!("{:?} has less than {} MiB free", log_dir.path, LEAST_FREE_BYTES >> 20).into()
+        let (room, file_bytes) = (&shard.rooms[log_dir], JournalLimits::default().file_bytes as u64);
+        if room.log_dir.is_offline() {
+            return journal.stop_growing();
+        }
+        if !room.volume.claim(file_bytes, Use::Journal) {
+            if !std::mem::replace(&mut has_warned, true) {
+                warn!(
+                    "{:?} has no room for a journal's next file, so flush.messages=1 may be slower",
+                    room.log_dir.path
                 );
             }
-            Ok(node.folders.require_journal(log_dir)?)
+            runtime::sleep(ROOM_PAUSE).await;
+            continue;
+        }
+        let node = shard.node.clone();
+        let prepare = move || -> Result<(), Box<dyn Error + Send + Sync>> {
+            Ok(node.folders.require_journal(&node.folders.log_dirs[log_dir])?)
         };
         let added = async { Ok(journal.add_file().await?) };
         let outcome = match runtime::off_shard(prepare).await {
             Ok(()) => added.await,
             refused => refused,
         };
+        room.volume.settle(file_bytes);
         if let Err(error) = outcome {
             warn!("a journal gets no more room until a restart, so flush.messages=1 may be slower: {error}");
             return journal.stop_growing();

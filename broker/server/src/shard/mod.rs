@@ -4,6 +4,7 @@
 //! never wait for room. No `RefCell` borrow lives across an `.await`.
 
 mod applier;
+mod disk_faults;
 mod journals;
 mod opening;
 mod partitions;
@@ -15,7 +16,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use futures_channel::oneshot;
 use millrace_log::{Store, StoreLimits};
 use millrace_runtime::{self as runtime, RingDisk, Signal};
@@ -52,12 +53,18 @@ pub struct Shard {
     view: RefCell<Arc<View>>,
     /// Held while partitions are opened, given their roles, or removed.
     changing_partitions: tokio::sync::Mutex<()>,
-    /// `None` for a partition that could not be opened.
+    /// `None` for a partition that could not be opened, or whose log folder is offline.
     partitions: RefCell<HashMap<TopicPartition, Option<Rc<Partition>>>>,
     store: Rc<Store<RingDisk>>,
     journals: journals::Journals,
+    /// In the order of the log folders.
+    rooms: Vec<Rc<crate::disks::Room>>,
+    /// The partitions that could not be opened for lack of space or descriptors.
+    starved: RefCell<HashSet<TopicPartition>>,
     /// The position of the last image that every shard has applied.
     applied_everywhere: Cell<u64>,
+    /// The position of the last image for which this shard has begun to change its partitions.
+    updated_to: Cell<u64>,
     is_stopping: Cell<bool>,
     changed: Signal,
 }
@@ -74,6 +81,8 @@ impl Shard {
             replication: Replication::new(&node),
             verifications: Verifications::default(),
             journals: journals::Journals::new(&node),
+            rooms: disk_faults::rooms(&node),
+            starved: RefCell::default(),
             changing_partitions: Default::default(),
             node,
             complaints: Complaints::default(),
@@ -83,10 +92,12 @@ impl Shard {
             partitions: RefCell::default(),
             store: Store::new(RingDisk, limits),
             applied_everywhere: Cell::new(0),
+            updated_to: Cell::new(0),
             is_stopping: Cell::new(false),
             changed: Signal::default(),
         });
         runtime::spawn(shard.clone().pump());
+        disk_faults::start(&shard);
         upkeep::start(&shard);
         journals::start(&shard);
         replication::start(&shard);

@@ -2,6 +2,7 @@
 //!
 //! The controller must know that a replica has lost data before that replica can lead or be counted on.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
@@ -27,24 +28,42 @@ pub(super) type Place<'a> = (TopicPartition, &'a PlacedTopic, PathBuf);
 impl Shard {
     /// Puts each log in the shard's map, with no role yet. With `emptied`, what it holds is set aside.
     pub(super) async fn open_all(&self, places: Vec<Place<'_>>, emptied: bool) {
+        let is_offline = |(_, _, dir): &Place<'_>| self.room_of(dir).log_dir.is_offline();
+        let (offline, places): (Vec<_>, Vec<_>) = places.into_iter().partition(is_offline);
+        self.partitions.borrow_mut().extend(offline.into_iter().map(|(id, ..)| (id, None)));
         let open = |place| async move { (self.open(&place, emptied).await, place) };
         let opened: Vec<_> = stream::iter(places).map(open).buffer_unordered(OPENED_AT_ONCE).collect().await;
-        let lost = opened.iter().filter(|(log, (id, topic, _))| {
+        let lost = opened.iter().filter(|(log, place @ (id, topic, _))| {
             let is_known = self.partitions.borrow().get(id).is_some_and(Option::is_none);
             // A log that only failed to open may be whole, so the last keeper is waited for.
             let is_spare = self.any_other(*id, topic, PartitionImage::is_keeper);
-            self.has_peers(*id, topic) && log.as_ref().map_or(!is_known && is_spare, Log::has_lost_data)
+            self.has_peers(*id, topic)
+                && log.as_ref().map_or(!is_known && is_spare && !is_offline(place), Log::has_lost_data)
         });
         let position = self.report_lost(lost.map(|(_, (id, ..))| *id).collect()).await;
-        for (log, (id, topic, _)) in opened {
+        for (log, (id, topic, dir)) in opened {
+            let was_starved = match log.as_ref().is_err_and(LogError::is_shortage) {
+                true => !self.starved.borrow_mut().insert(id),
+                false => self.starved.borrow_mut().remove(&id),
+            };
             let partition = log.map(|log| {
                 log.use_journal(self.journals.of(&self.node, log.dir()));
                 let first_position = if log.has_lost_data() { position } else { 0 };
-                Partition::new(id, topic, log, self.replication.clone(), first_position)
+                Partition::new(
+                    id,
+                    topic,
+                    log,
+                    self.room_of(&dir).clone(),
+                    self.replication.clone(),
+                    first_position,
+                )
             });
-            let offline = |error: &_| error!("{}-{} is offline: {error}", topic.image.name, id.partition);
-            let partition = partition.inspect_err(offline).ok();
-            self.partitions.borrow_mut().insert(id, partition);
+            if let Some(error) =
+                partition.as_ref().err().filter(|error| !(was_starved && error.is_shortage()))
+            {
+                error!("{}-{} is offline: {error}", topic.image.name, id.partition);
+            }
+            self.partitions.borrow_mut().insert(id, partition.ok());
         }
     }
 
@@ -84,7 +103,13 @@ impl Shard {
     pub(super) async fn patrol(self: Rc<Self>) {
         loop {
             runtime::sleep(PATROL_PAUSE).await;
-            let is_failed = |it: &Rc<Partition>| it.has_peers() && !it.is_closed() && it.log().is_offline();
+            self.open_starved().await;
+            let is_failed = |it: &Rc<Partition>| {
+                it.has_peers()
+                    && !it.is_closed()
+                    && it.log().is_offline()
+                    && !it.tab.room.log_dir.is_offline()
+            };
             if !self.partitions.borrow().values().flatten().any(is_failed) {
                 continue;
             }
@@ -108,6 +133,35 @@ impl Shard {
             self.report_lost(broken).await;
             self.open_all(damaged, true).await;
         }
+    }
+
+    /// Tries again to open the partitions that lacked space or descriptors.
+    async fn open_starved(self: &Rc<Self>) {
+        if self.starved.borrow().is_empty() {
+            return;
+        }
+        let _changing = self.changing_partitions.lock().await;
+        let view = self.view();
+        // Between the steps of a newer image, this one would bring back what that has removed or changed.
+        if self.updated_to.get() > view.image.position || self.is_stopping.get() {
+            return;
+        }
+        let is_waiting = |id: &_| self.partitions.borrow().get(id).is_some_and(Option::is_none);
+        self.starved.borrow_mut().retain(is_waiting);
+        let topics: BTreeSet<_> = self.starved.borrow().iter().map(|id| id.topic).collect();
+        let topics = Vec::from_iter(topics);
+        let is_due = |(id, _, dir): &Place<'_>| {
+            self.starved.borrow().contains(id) && !self.room_of(dir).volume.is_exhausted()
+        };
+        let places: Vec<_> = self.owned(&view, &topics).filter(is_due).collect();
+        self.open_all(places.clone(), false).await;
+        for (id, topic, _) in places {
+            if let Ok(partition) = self.replica(id) {
+                partition.update(topic, &view.image).await;
+            }
+        }
+        // Coordinators look for their partitions.
+        self.install(self.view());
     }
 
     /// Whether another replica may hold the log. One that a move is still filling does not count.

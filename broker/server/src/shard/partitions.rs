@@ -18,7 +18,11 @@ use crate::{coordinator, transactions};
 const CLOSED_AT_ONCE: usize = 32;
 
 impl Shard {
-    fn owned<'a>(&'a self, view: &'a View, topics: &'a [TopicId]) -> impl Iterator<Item = Place<'a>> {
+    pub(super) fn owned<'a>(
+        &'a self,
+        view: &'a View,
+        topics: &'a [TopicId],
+    ) -> impl Iterator<Item = Place<'a>> {
         topics.iter().filter_map(|&id| view.topic(id)).flat_map(|topic| {
             let owned = topic.owned_by(self.id, &self.node.folders);
             owned.map(move |(partition, dir)| {
@@ -29,6 +33,7 @@ impl Shard {
 
     pub(super) async fn remove_partitions(&self, after: &View, changed: &[TopicId]) {
         let _changing = self.changing_partitions.lock().await;
+        self.updated_to.set(after.image.position);
         let before = self.view();
         let stays =
             |id: TopicPartition| after.topic(id.topic).is_some_and(|topic| topic.owner(id.partition).is_ok());
@@ -36,6 +41,13 @@ impl Shard {
         let remove = async |(id, _, dir): (TopicPartition, &PlacedTopic, PathBuf)| {
             let partition = self.partitions.borrow_mut().remove(&id).flatten();
             let removed = match partition {
+                // The next start that can use the folder tidies it.
+                _ if self.room_of(&dir).log_dir.is_offline() => {
+                    partition
+                        .into_iter()
+                        .for_each(|it| millrace_runtime::spawn(async move { it.abandon().await }));
+                    Ok(())
+                }
                 Some(partition) => partition.destroy().await.map_err(|error| error.to_string()),
                 None => RingDisk.remove_dir_all(&dir).await.map_err(|error| error.to_string()),
             };

@@ -1,5 +1,6 @@
 //! A shard's background work: syncs, retention and compaction.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -8,6 +9,7 @@ use millrace_log::LogError;
 use millrace_runtime::{self as runtime, now_ms};
 
 use super::Shard;
+use crate::disks::Use;
 use crate::partition::Partition;
 
 const SYNC_TICK: Duration = Duration::from_millis(250);
@@ -17,6 +19,8 @@ const UNSYNCED_BYTES_PER_LOG: u64 = 256 << 20;
 const UNSYNCED_BYTES_PER_SHARD: u64 = 2 << 30;
 /// By then the kernel has written the data back itself, and the sync is cheap.
 const SYNC_ALL_EVERY: Duration = Duration::from_secs(60);
+/// On a full volume, retention does not wait for its interval.
+const RETENTION_TICK: Duration = Duration::from_secs(1);
 const MIN_CLEANER_PAUSE: Duration = Duration::from_millis(10);
 
 pub(super) fn start(shard: &Rc<Shard>) {
@@ -66,9 +70,17 @@ async fn sync(shard: Rc<Shard>) {
 }
 
 async fn retain(shard: Rc<Shard>) {
+    let interval = Duration::from_millis(shard.node.config.retention_check_interval_ms);
+    let mut all_checked = Instant::now();
     loop {
-        runtime::sleep(Duration::from_millis(shard.node.config.retention_check_interval_ms)).await;
-        for partition in working(&shard) {
+        runtime::sleep(interval.min(RETENTION_TICK)).await;
+        let is_due = all_checked.elapsed() >= interval;
+        if is_due {
+            all_checked = Instant::now();
+        } else if !shard.has_full_volume() {
+            continue;
+        }
+        for partition in working(&shard).into_iter().filter(|it| is_due || it.tab.room.volume.is_full()) {
             let start_offset = partition.log().start_offset();
             report(&shard, "apply retention to", &partition, partition.log().retain(now_ms()).await);
             if partition.log().start_offset() != start_offset {
@@ -91,7 +103,17 @@ async fn compact(shard: Rc<Shard>) {
         due.sort_by(|(a, _), (b, _)| b.total_cmp(a));
         has_worked = !due.is_empty();
         for (_, partition) in due {
-            let outcome = runtime::in_background(partition.log().compact(map_bytes, now_ms())).await;
+            let volume = &partition.tab.room.volume;
+            // A step is settled when the next one asks, by when it is written.
+            let step_bytes = Cell::new(0);
+            let has_room = |bytes| {
+                let is_granted = volume.claim(bytes, Use::Compaction);
+                volume.settle(step_bytes.replace(if is_granted { bytes } else { 0 }));
+                is_granted
+            };
+            let outcome =
+                runtime::in_background(partition.log().compact_within(map_bytes, &has_room, now_ms())).await;
+            volume.settle(step_bytes.get());
             has_worked &= outcome.is_ok();
             report(&shard, "compact", &partition, outcome);
         }

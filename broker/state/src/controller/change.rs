@@ -1,6 +1,6 @@
 //! A change to one partition. Whatever its cause, [`Change::finish`] restores the same invariants:
 //!
-//! - The ISR holds only active brokers, and has the leader in it unless it is empty.
+//! - The ISR holds only active brokers whose replicas are online, and has the leader in it unless it is empty.
 //! - The keepers (the ISR, the eligible and the last known eligible) were all given every committed record.
 //! - Only below `min_isr`, where the high watermark stands still, are there keepers outside the ISR.
 
@@ -80,7 +80,9 @@ impl Change<'_> {
 
     /// The new state, if it differs.
     fn finish(mut self, before: &PartitionImage) -> Option<PartitionImage> {
-        self.set_isr(self.state.isr.iter().copied().filter(|it| self.image.is_active(*it)).collect());
+        self.set_isr(
+            self.state.isr.iter().copied().filter(|it| self.image.may_serve(*it, &self.state)).collect(),
+        );
         self.elect();
         self.advance_reassignment();
         self.elect();
@@ -109,7 +111,8 @@ impl Change<'_> {
             return;
         }
         let anyone_will_do = state.replicas.len() == 1 || !self.rules.holds(Rule::ElectOnlyComplete);
-        let mut active = state.replicas.iter().copied().filter(|replica| self.image.is_active(*replica));
+        let mut active =
+            state.replicas.iter().copied().filter(|replica| self.image.may_serve(*replica, state));
         match active.find(|replica| anyone_will_do || state.eligible.contains(replica)) {
             Some(replica) => self.promote(replica),
             None => self.state.leader = NO_LEADER,

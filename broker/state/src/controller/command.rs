@@ -39,6 +39,18 @@ pub enum Command {
         /// Found before the broker asked to serve. A copy that arrives after that is out of date.
         at_start: bool,
     },
+    /// The log folder of these replicas has failed.
+    ReplicasOffline {
+        broker: NodeId,
+        broker_epoch: i64,
+        partitions: Vec<TopicPartition>,
+    },
+    /// Repeated while one of the broker's volumes is full, with the replicas that have turned records away.
+    ReplicasFull {
+        broker: NodeId,
+        broker_epoch: i64,
+        partitions: Vec<TopicPartition>,
+    },
     ElectLeaders {
         election: Election,
         /// Topic names and indexes. `None` stands for every partition that needs the election.
@@ -250,7 +262,7 @@ pub enum Outcome {
     /// Answers `AlterConfigs` and `AlterAccess`.
     Configs(Vec<Result<(), Refusal>>),
     Heartbeat(Result<Standing, Refusal>),
-    /// Answers `AlterIsr`, `ReportLogs`, `ReplicasLost` and `UnregisterBroker`.
+    /// Answers `AlterIsr`, `ReportLogs`, the `Replicas...` commands and `UnregisterBroker`.
     Done(Result<(), Refusal>),
     Elections(Vec<Elected>),
     Reassignments(Vec<Result<(), Refusal>>),

@@ -63,7 +63,8 @@ impl Draft<'_> {
                 return Err(Refusal::new(ErrorCode::PreferredLeaderNotAvailable, message));
             }
             Election::Unclean => {
-                let any = || state.replicas.iter().copied().find(|replica| self.image.is_active(*replica));
+                let any =
+                    || state.replicas.iter().copied().find(|replica| self.image.may_serve(*replica, state));
                 let leader = self.best_active_answer(id, state).or_else(any).ok_or_else(|| {
                     let message = format!("None of the brokers {:?} is running.", state.replicas);
                     Refusal::new(ErrorCode::EligibleLeadersNotAvailable, message)

@@ -35,7 +35,7 @@ impl Change<'_> {
         let may_be_member = |&(member, epoch): &(NodeId, i64)| {
             let is_same_run =
                 || self.image.brokers[&member].epoch == epoch || !self.rules.holds(Rule::CheckJoinerEpoch);
-            state.isr.contains(&member) || self.image.is_active(member) && is_same_run()
+            state.isr.contains(&member) || self.image.may_serve(member, state) && is_same_run()
         };
         if isr.len() == proposal.isr.len()
             && isr.contains(&proposer)

@@ -12,6 +12,7 @@ mod brokers;
 mod change;
 mod command;
 mod configs;
+mod disks;
 mod elections;
 mod isr;
 mod notice;
@@ -79,7 +80,8 @@ pub struct Controller {
     recoveries: BTreeMap<TopicPartition, Recovery>,
     /// Holds every partition whose preferred leader is in sync but does not lead, and perhaps others.
     displaced: BTreeSet<TopicPartition>,
-    /// These two are on the clock of `sessions`.
+    /// These three are on the clock of `sessions`.
+    last_full_ms: BTreeMap<NodeId, u64>,
     rebalanced_ms: u64,
     kept_up_ms: u64,
 }
@@ -92,6 +94,7 @@ impl Controller {
             sessions: Sessions::new(config.session_timeout_ms, now_ms),
             recoveries: BTreeMap::new(),
             displaced: BTreeSet::new(),
+            last_full_ms: BTreeMap::new(),
             rebalanced_ms: 0,
             kept_up_ms: 0,
         };
@@ -155,6 +158,12 @@ impl Draft<'_> {
             }
             Command::ReplicasLost { broker, broker_epoch, partitions, at_start } => {
                 Outcome::Done(self.lose_replicas(broker, broker_epoch, partitions, at_start))
+            }
+            Command::ReplicasOffline { broker, broker_epoch, partitions } => {
+                Outcome::Done(self.take_offline(broker, broker_epoch, partitions))
+            }
+            Command::ReplicasFull { broker, broker_epoch, partitions } => {
+                Outcome::Done(self.relieve(broker, broker_epoch, partitions))
             }
             Command::ElectLeaders { election, partitions } => {
                 Outcome::Elections(self.elect_leaders(election, partitions))

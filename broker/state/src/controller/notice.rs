@@ -8,6 +8,8 @@ pub enum Notice {
     Silent(NodeId),
     #[error("broker {0} is back with none of its former folders, and has to copy its replicas afresh")]
     NewFolders(NodeId),
+    #[error("{replicas} replica(s) on broker {broker} are offline, because their log folder has failed")]
+    Offline { broker: NodeId, replicas: usize },
     #[error(
         "{partition} has no leader until the brokers {brokers:?} are back, which may hold records that no \
          other has; an unclean election would give those up"

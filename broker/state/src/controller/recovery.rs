@@ -137,7 +137,13 @@ impl Draft<'_> {
         let is_of_this_run = |answer: &Answer| {
             self.image.brokers.get(&answer.broker).is_some_and(|broker| broker.epoch == answer.broker_epoch)
         };
-        state.replicas.iter().filter_map(of).filter(is_of_this_run).collect()
+        state
+            .replicas
+            .iter()
+            .filter(|it| !state.offline.contains(it))
+            .filter_map(of)
+            .filter(is_of_this_run)
+            .collect()
     }
 
     /// Of equal logs: one that can lead now, and then the first.

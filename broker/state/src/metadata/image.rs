@@ -61,6 +61,11 @@ impl Image {
         self.brokers.get(&broker).is_some_and(|broker| !broker.fenced && !broker.shutting_down)
     }
 
+    /// Whether the broker may lead this partition and be in its ISR.
+    pub fn may_serve(&self, broker: NodeId, partition: &PartitionImage) -> bool {
+        self.is_active(broker) && !partition.offline.contains(&broker)
+    }
+
     pub fn has_partition(&self, topic: &str, index: i32) -> bool {
         self.topic_named(topic).is_some_and(|topic| (0..topic.partitions.len() as i32).contains(&index))
     }
@@ -151,6 +156,8 @@ pub struct PartitionImage {
     pub removing: Vec<NodeId>,
     /// The replicas before the reassignment in progress. Empty if there is none.
     pub original: Vec<NodeId>,
+    /// The replicas whose log folders have failed since their brokers registered.
+    pub offline: Vec<NodeId>,
 }
 
 impl PartitionImage {

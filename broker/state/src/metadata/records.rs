@@ -64,6 +64,7 @@ records! {
     Acl(AclV1) = (132, 1),
     Scram(ScramV1) = (133, 1),
     Quota(QuotaV1) = (134, 1),
+    OfflineReplicas(OfflineReplicasV1) = (142, 1),
 }
 
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq)]
@@ -145,6 +146,14 @@ pub struct PartitionV1 {
     pub adding: Vec<i32>,
     pub removing: Vec<i32>,
     pub original: Vec<i32>,
+}
+
+/// These replicas are offline, until the broker registers again or stops being a replica.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct OfflineReplicasV1 {
+    pub broker: i32,
+    pub topic: [u8; 16],
+    pub partitions: Vec<u32>,
 }
 
 /// The topic's partitions gain replicas as brokers join, until they have this many.
@@ -265,6 +274,7 @@ impl From<PartitionV1> for PartitionImage {
             adding: partition.adding,
             removing: partition.removing,
             original: partition.original,
+            offline: Vec::new(),
         }
     }
 }

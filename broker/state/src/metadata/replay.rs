@@ -8,20 +8,22 @@ use millrace_wire::{Id128, TopicId};
 
 use super::names::undotted;
 use super::records::{
-    BrokerConfigsV1, BrokerV1, ClusterV1, FeatureLevelV1, FencingV1, PartitionV1, PartitionsV1,
-    ProducerIdsV1, Record, TopicConfigsV1, TopicDeletedV1, TopicGrowthV1, TopicV1,
+    BrokerConfigsV1, BrokerV1, ClusterV1, FeatureLevelV1, FencingV1, OfflineReplicasV1, PartitionV1,
+    PartitionsV1, ProducerIdsV1, Record, TopicConfigsV1, TopicDeletedV1, TopicGrowthV1, TopicV1,
 };
 use super::stored::DecodeError;
-use super::{Image, NodeId, TopicImage};
+use super::{Image, NodeId, PartitionImage, TopicImage};
 
 /// The highest feature level that this release understands. A broker registers with it.
-pub const FEATURE_LEVEL: u16 = ACCESS_LEVEL;
+pub const FEATURE_LEVEL: u16 = OFFLINE_REPLICAS_LEVEL;
 /// The level that a new cluster gets. Every release knows it.
 pub const FOUNDING_LEVEL: u16 = 1;
 /// A broker that knows this level can serve transactions.
 pub const TRANSACTIONS_LEVEL: u16 = 2;
 /// A node that knows this level can replay ACLs, SCRAM credentials and quotas.
 pub const ACCESS_LEVEL: u16 = 3;
+/// A broker that knows this level can read which replicas are offline.
+pub const OFFLINE_REPLICAS_LEVEL: u16 = 4;
 /// The bound on [`Image::deleted_topics`].
 pub const DELETIONS_REMEMBERED: usize = 10_000;
 
@@ -52,7 +54,20 @@ impl Image {
                 return Err(ReplayError::FeatureLevel(level));
             }
             Record::FeatureLevel(FeatureLevelV1 { level }) => self.feature_level = level,
-            Record::Broker(broker) => drop(self.brokers.insert(broker.id, Arc::new(broker.into()))),
+            Record::Broker(broker) => {
+                self.bring_online(broker.id);
+                self.brokers.insert(broker.id, Arc::new(broker.into()));
+            }
+            Record::OfflineReplicas(OfflineReplicasV1 { broker, topic, partitions }) => {
+                let topic = self.topic_mut(topic)?;
+                for index in partitions {
+                    let state = topic.partitions.get_mut(index as usize);
+                    let offline = &mut state.ok_or(ReplayError::PartitionGap(topic.id, index))?.offline;
+                    if let Err(at) = offline.binary_search(&broker) {
+                        offline.insert(at, broker);
+                    }
+                }
+            }
             Record::Fencing(FencingV1 { broker: id, broker_epoch, fenced, shutting_down }) => {
                 let broker = self.brokers.get_mut(&id).filter(|broker| broker.epoch == broker_epoch);
                 let broker = Arc::make_mut(broker.ok_or(ReplayError::UnknownBroker(id, broker_epoch))?);
@@ -128,12 +143,29 @@ impl Image {
             let partitions =
                 partitions.map(|(index, partition)| PartitionV1::new(index, partition)).collect();
             put(PartitionsV1 { topic: id, partitions }.into());
+            let mut offline = BTreeMap::<_, Vec<_>>::new();
+            for (state, index) in topic.partitions.iter().zip(0..) {
+                state.offline.iter().for_each(|&broker| offline.entry(broker).or_default().push(index));
+            }
+            for (broker, partitions) in offline {
+                put(OfflineReplicasV1 { broker, topic: id, partitions }.into());
+            }
         }
     }
 
     fn topic_mut(&mut self, id: [u8; 16]) -> Result<&mut TopicImage, ReplayError> {
         let id = TopicId(Id128(id));
         self.topics.get_mut(&id).map(Arc::make_mut).ok_or(ReplayError::UnknownTopic(id))
+    }
+
+    fn bring_online(&mut self, broker: NodeId) {
+        for (id, mut topic) in self.topics.clone() {
+            if topic.partitions.iter().any(|state| state.offline.contains(&broker)) {
+                let partitions = &mut Arc::make_mut(&mut topic).partitions;
+                partitions.iter_mut().for_each(|state| state.offline.retain(|other| *other != broker));
+                self.topics.insert(id, topic);
+            }
+        }
     }
 
     fn add_topic(&mut self, TopicV1 { id, name }: TopicV1) -> Result<(), ReplayError> {
@@ -158,7 +190,11 @@ impl Image {
         for partition in record.partitions {
             let index = partition.index as usize;
             match index.cmp(&topic.partitions.len()) {
-                Ordering::Less => topic.partitions[index] = partition.into(),
+                Ordering::Less => {
+                    let mut offline = std::mem::take(&mut topic.partitions[index].offline);
+                    offline.retain(|broker| partition.replicas.contains(broker));
+                    topic.partitions[index] = PartitionImage { offline, ..partition.into() };
+                }
                 Ordering::Equal => topic.partitions.push(partition.into()),
                 Ordering::Greater => return Err(ReplayError::PartitionGap(topic.id, partition.index)),
             }

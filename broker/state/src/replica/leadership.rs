@@ -23,7 +23,7 @@ struct Follower {
     is_in_isr: bool,
     /// Whether the proposal in flight has it in the ISR.
     is_proposed: bool,
-    /// Its broker's epoch, unless that is fenced or shutting down.
+    /// Its broker's epoch, unless that is fenced or shutting down, or the replica is offline.
     live_epoch: Option<i64>,
     claim: Option<Claim>,
     /// The last time at which it had all that the leader had.
@@ -98,7 +98,8 @@ impl Leadership {
             follower.is_in_isr = partition.isr.contains(&id);
             follower.is_proposed &= self.proposal.is_some();
             let broker = image.brokers.get(&id).filter(|broker| !broker.fenced && !broker.shutting_down);
-            follower.live_epoch = broker.map(|broker| broker.epoch);
+            follower.live_epoch =
+                broker.filter(|_| !partition.offline.contains(&id)).map(|broker| broker.epoch);
             if follower.is_in_isr {
                 follower.caught_up_ms.get_or_insert(now_ms);
             }

@@ -15,6 +15,9 @@ pub(super) const SECTIONS: &[Section] = &[
             unset("broker.rack", String).doc("This broker's rack. Replicas are spread over racks."),
             unset("log.dirs", List).doc("Data folders. Unset: `log.dir`."),
             key("log.dir", List, "./millrace-data").doc("Data folders, if `log.dirs` is unset."),
+            unset("log.dir.reserved.bytes", Long)
+                .at_least(1 << 20)
+                .doc("Space that produces leave free on each volume. Unset: 5%, from 16 MiB to 1 GiB."),
             unset("metadata.log.dir", String).doc("Folder for the metadata. Unset: the first data folder."),
             unset("num.shards", Int)
                 .between(1, 1024)

@@ -3,6 +3,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use millrace_state::controller::*;
+use millrace_state::metadata::records::OfflineReplicasV1;
 use millrace_state::metadata::{BrokerDefaults, Directory, Endpoint, PartitionImage, TopicImage};
 use millrace_wire::{ErrorCode, Id128, TopicId, TopicPartition, TopicRef, envelope};
 
@@ -174,5 +175,24 @@ fn the_first_version_of_the_protocol_has_not_changed() {
     let outcomes = all_outcomes().into_iter().map(|outcome| outcomes::seal((outcome, 9)));
     let bytes: Vec<u8> = all_messages().into_iter().chain(commands).chain(outcomes).flatten().collect();
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/metadata-v1/messages");
+    assert!(bytes == std::fs::read(fixture).unwrap());
+}
+
+#[test]
+fn what_is_said_and_stored_about_disks_has_not_changed() {
+    let (broker, broker_epoch, partitions) = (1, 2, vec![TopicPartition { topic: TOPIC, partition: 3 }]);
+    let full = Command::ReplicasFull { broker, broker_epoch, partitions: partitions.clone() };
+    let mut bytes = Vec::new();
+    for command in [Command::ReplicasOffline { broker, broker_epoch, partitions }, full] {
+        let sealed = commands::seal(command.clone());
+        let arrived = commands::decode(&envelope::open(&sealed).unwrap().0).unwrap();
+        assert_eq!(format!("{arrived:?}"), format!("{command:?}"));
+        bytes.extend(sealed);
+    }
+    bytes.extend(sealed(&OfflineReplicasV1 { broker, topic: TOPIC.0.0, partitions: vec![3] }));
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/metadata-disks");
+    if !fixture.exists() {
+        std::fs::write(&fixture, &bytes).unwrap();
+    } // ONCE
     assert!(bytes == std::fs::read(fixture).unwrap());
 }

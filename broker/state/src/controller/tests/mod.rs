@@ -1,4 +1,5 @@
 mod brokers;
+mod disks;
 mod elections;
 mod placement;
 mod topics;

@@ -13,6 +13,15 @@ fn convert_edits<T, U: From<T>>(edits: Vec<(String, T)>) -> Vec<(String, U)> {
     edits.into_iter().map(|(name, edit)| (name, edit.into())).collect()
 }
 
+fn store_ids(partitions: Vec<TopicPartition>) -> Vec<PartitionIdV1> {
+    partitions.iter().map(|it| (it.topic.0.0, it.partition)).collect()
+}
+
+fn load_ids(partitions: Vec<PartitionIdV1>) -> Vec<TopicPartition> {
+    let id = |(id, partition)| TopicPartition { topic: TopicId(Id128(id)), partition };
+    partitions.into_iter().map(id).collect()
+}
+
 pub fn seal(command: Command) -> Vec<u8> {
     match command {
         Command::RegisterBroker(registration) => {
@@ -55,8 +64,13 @@ pub fn seal(command: Command) -> Vec<u8> {
             sealed(&ReportLogsV1 { broker, broker_epoch, logs: convert(logs) })
         }
         Command::ReplicasLost { broker, broker_epoch, partitions, at_start } => {
-            let partitions = partitions.iter().map(|it| (it.topic.0.0, it.partition)).collect();
-            sealed(&ReplicasLostV1 { broker, broker_epoch, partitions, at_start })
+            sealed(&ReplicasLostV1 { broker, broker_epoch, partitions: store_ids(partitions), at_start })
+        }
+        Command::ReplicasOffline { broker, broker_epoch, partitions } => {
+            sealed(&ReplicasOfflineV1 { broker, broker_epoch, partitions: store_ids(partitions) })
+        }
+        Command::ReplicasFull { broker, broker_epoch, partitions } => {
+            sealed(&ReplicasFullV1 { broker, broker_epoch, partitions: store_ids(partitions) })
         }
         Command::ElectLeaders { election, partitions } => {
             sealed(&ElectLeadersV1 { unclean: election == Election::Unclean, partitions })
@@ -139,13 +153,15 @@ pub fn decode(envelope: &Envelope<'_>) -> Result<Command, DecodeError> {
         }
         ReplicasLostV1::TAG => {
             let ReplicasLostV1 { broker, broker_epoch, partitions, at_start } = Stored::decode(envelope)?;
-            let id = |(id, partition)| TopicPartition { topic: TopicId(Id128(id)), partition };
-            Command::ReplicasLost {
-                broker,
-                broker_epoch,
-                partitions: partitions.into_iter().map(id).collect(),
-                at_start,
-            }
+            Command::ReplicasLost { broker, broker_epoch, partitions: load_ids(partitions), at_start }
+        }
+        ReplicasOfflineV1::TAG => {
+            let ReplicasOfflineV1 { broker, broker_epoch, partitions } = Stored::decode(envelope)?;
+            Command::ReplicasOffline { broker, broker_epoch, partitions: load_ids(partitions) }
+        }
+        ReplicasFullV1::TAG => {
+            let ReplicasFullV1 { broker, broker_epoch, partitions } = Stored::decode(envelope)?;
+            Command::ReplicasFull { broker, broker_epoch, partitions: load_ids(partitions) }
         }
         ElectLeadersV1::TAG => {
             let ElectLeadersV1 { unclean, partitions } = Stored::decode(envelope)?;

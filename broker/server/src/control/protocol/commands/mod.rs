@@ -28,6 +28,8 @@ tags! {
     DeleteTopicsV1 = (341, 1),
     AlterConfigsV1 = (342, 1),
     AlterAccessV1 = (343, 1),
+    ReplicasOfflineV1 = (353, 1),
+    ReplicasFullV1 = (354, 1),
 }
 
 /// A topic's id and a partition's index.
@@ -93,6 +95,20 @@ struct ReplicasLostV1 {
     broker_epoch: i64,
     partitions: Vec<PartitionIdV1>,
     at_start: bool,
+}
+
+#[derive(Archive, Serialize, Deserialize)]
+struct ReplicasOfflineV1 {
+    broker: i32,
+    broker_epoch: i64,
+    partitions: Vec<PartitionIdV1>,
+}
+
+#[derive(Archive, Serialize, Deserialize)]
+struct ReplicasFullV1 {
+    broker: i32,
+    broker_epoch: i64,
+    partitions: Vec<PartitionIdV1>,
 }
 
 #[derive(Archive, Serialize, Deserialize)]

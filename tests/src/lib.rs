@@ -8,6 +8,7 @@ mod client;
 pub mod cluster;
 pub mod configs;
 pub mod groups;
+pub mod http;
 pub mod markers;
 pub mod records;
 pub mod requests;

@@ -81,7 +81,7 @@ fn serve(Loaded { config, notices, warnings, .. }: Loaded) -> Result<(), Failure
     let for_nodes = config.quorum.listener.as_ref().map(bind).transpose()?;
     let controller_address = for_nodes.as_ref().map(|it| it.address);
     let for_nodes = for_nodes.map(|it| it.listen(&config)).transpose()?;
-    let context = http::Context::new(config.clone(), &cpus);
+    let context = http::Context::new(config.clone(), tls.clone(), &cpus);
     http::start(&context, &descriptors)?;
     let (threads, handovers) = start_shards(&config, &cpus)?;
     let claim = Claim::new(&config.log_dirs, &config.metadata_log_dir, config.node_id)?;

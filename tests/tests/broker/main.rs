@@ -14,6 +14,7 @@ mod groups;
 mod idempotence;
 mod journal;
 mod limits;
+mod monitoring;
 mod offsets;
 mod process;
 mod produce;

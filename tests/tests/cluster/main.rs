@@ -2,6 +2,7 @@
 
 mod disks;
 mod failover;
+mod monitoring;
 mod moves;
 mod quorum;
 mod quorum_files;

@@ -13,7 +13,8 @@ pub struct PageLimits {
     pub group_lags: usize,
 }
 
-pub fn render(snapshot: &Snapshot, groups: &Groups, limits: PageLimits) -> String {
+/// Without `groups`, their metrics are absent, since zeros would say that all is well.
+pub fn render(snapshot: &Snapshot, groups: Option<&Groups>, limits: PageLimits) -> String {
     let mut text = Text::default();
     node(&mut text, snapshot);
     process(&mut text, snapshot);
@@ -26,6 +27,8 @@ pub fn render(snapshot: &Snapshot, groups: &Groups, limits: PageLimits) -> Strin
         shards(&mut text, &snapshot.shards);
         replication(&mut text, snapshot);
         folders(&mut text, snapshot);
+    }
+    if let Some(groups) = groups {
         lags(&mut text, groups, limits.group_lags);
     }
     text.0

@@ -19,6 +19,9 @@ pub struct HttpSettings {
 }
 
 impl HttpSettings {
+    /// As in `listener.name.http.ssl.keystore.location`.
+    pub const NAME: &str = "HTTP";
+
     pub(super) fn read(input: &Input) -> Result<Self, ConfigError> {
         let text = input.text(LISTENER).unwrap_or_default();
         let (scheme, rest) = text.split_once("://").unwrap_or(("http", text));
@@ -29,6 +32,10 @@ impl HttpSettings {
         if address.is_none() && !text.is_empty() {
             let cure = "write it like 127.0.0.1:9644 or https://:9644, or leave it empty to turn HTTP off";
             return Err(input.refuse(LISTENER, format!("this is not HOST:PORT; {cure}")));
+        }
+        let mut names = input.list("listeners").into_iter().filter_map(|it| Some(it.split_once("://")?.0));
+        if is_secure && names.any(|name| name.eq_ignore_ascii_case(Self::NAME)) {
+            return Err(input.refuse(LISTENER, "HTTPS takes the name HTTP; rename that entry of listeners"));
         }
         Ok(Self {
             address,

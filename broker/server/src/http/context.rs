@@ -14,12 +14,14 @@ use crate::config::BrokerConfig;
 use crate::control::Control;
 use crate::metrics::Gatherer;
 use crate::node::Node;
+use crate::tls::Contexts;
 
 const SNAPSHOT_LIFE: Duration = Duration::from_millis(250);
 const LAG_LIFE: Duration = Duration::from_secs(1);
 
 pub struct Context {
     pub config: BrokerConfig,
+    pub tls: Arc<Contexts>,
     control: OnceLock<Control>,
     node_id: OnceLock<NodeId>,
     /// Set once the node serves. A controller alone has no `Node`.
@@ -27,14 +29,15 @@ pub struct Context {
     is_stopping: AtomicBool,
     gatherer: Gatherer,
     snapshot: Cached<Arc<Snapshot>>,
-    pub(super) groups: Cached<Arc<Groups>>,
+    pub(super) groups: Cached<Option<Arc<Groups>>>,
     pub(super) page: Cached<Bytes>,
 }
 
 impl Context {
-    pub fn new(config: BrokerConfig, shard_cpus: &[usize]) -> Arc<Self> {
+    pub fn new(config: BrokerConfig, tls: Arc<Contexts>, shard_cpus: &[usize]) -> Arc<Self> {
         Arc::new(Self {
             config,
+            tls,
             control: OnceLock::new(),
             node_id: OnceLock::new(),
             serving: OnceLock::new(),

@@ -15,8 +15,9 @@ use millrace_http::Tls;
 use tracing::{info, warn};
 
 pub use self::context::Context;
-use crate::config::{Address, BrokerConfig};
+use crate::config::{Address, HttpSettings};
 use crate::descriptors::Descriptors;
+use crate::tls::Contexts;
 use crate::{listeners, logging};
 
 const BACKLOG: i32 = 128;
@@ -34,7 +35,7 @@ fn router(context: &Arc<Context>) -> Router {
 pub fn start(context: &Arc<Context>, descriptors: &Descriptors) -> Result<(), String> {
     let settings = &context.config.http;
     let Some(wanted) = &settings.address else { return Ok(()) };
-    let tls = settings.is_secure.then(|| tls(&context.config)).transpose()?;
+    let tls = settings.is_secure.then(|| current_tls(context.tls.clone()));
     let (socket, address) = match listen(wanted) {
         Ok(listening) => listening,
         Err(error) => {
@@ -72,6 +73,8 @@ fn listen(address: &Address) -> io::Result<(TcpListener, SocketAddr)> {
     Ok((socket, address))
 }
 
-fn tls(_: &BrokerConfig) -> Result<Tls, String> {
-    Err("http.listener asks for HTTPS, which needs the ssl.* settings".into())
+fn current_tls(contexts: Arc<Contexts>) -> Tls {
+    Box::new(move || {
+        contexts.acceptor(HttpSettings::NAME).expect("it was opened at the start").config.clone()
+    })
 }

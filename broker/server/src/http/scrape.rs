@@ -20,13 +20,13 @@ pub async fn answer(State(context): State<Arc<Context>>) -> Response {
 async fn page(context: Arc<Context>) -> Bytes {
     let snapshot = context.snapshot().await;
     let groups = groups(&context, &snapshot).await;
-    render(&snapshot, &groups, context.config.http.page_limits).into()
+    render(&snapshot, groups.as_deref(), context.config.http.page_limits).into()
 }
 
-async fn groups(context: &Context, snapshot: &Snapshot) -> Arc<Groups> {
+async fn groups(context: &Context, snapshot: &Snapshot) -> Option<Arc<Groups>> {
     // Work for a stuck shard would only pile up.
     let all_answer =
         snapshot.phase == Phase::Serving && snapshot.shards.iter().all(|it| it.stalled_seconds == 0.0);
-    let Some(node) = context.node().filter(|_| all_answer).cloned() else { return Arc::default() };
-    context.groups.get(async move { Arc::new(lag::of_groups(&node).await) }).await
+    let node = context.node().filter(|_| all_answer)?.clone();
+    context.groups.get(async move { lag::of_groups(&node).await.map(Arc::new) }).await
 }

@@ -14,6 +14,7 @@ use millrace_security::Principal;
 use rustls::ClientConfig;
 use session::Session;
 
+use crate::metrics::{self, Event};
 use crate::node::Node;
 
 pub struct Stream {
@@ -29,7 +30,8 @@ impl Stream {
         let socket = Socket::new(stream)?;
         let Some(acceptor) = node.tls.acceptor(listener) else { return Ok(Self::plain(socket)) };
         let patience = Duration::from_millis(node.config.request_read_timeout_ms);
-        let (session, principal) = Box::pin(handshake::accept(&socket, &acceptor, patience)).await?;
+        let shaken = Box::pin(handshake::accept(&socket, &acceptor, patience)).await;
+        let (session, principal) = shaken.inspect_err(|_| metrics::count(Event::FailedHandshake))?;
         Ok(Self { socket, tls: Some(session), principal })
     }
 

@@ -13,7 +13,7 @@ use millrace_state::settings::{Configs, listener_key};
 pub use renewal::Renewal;
 use rustls::ClientConfig;
 
-use crate::config::{BrokerConfig, value_for_listener};
+use crate::config::{BrokerConfig, HttpSettings, value_for_listener};
 
 pub struct Contexts {
     written: Configs,
@@ -47,7 +47,8 @@ impl Contexts {
         let served = config.listeners.iter().chain(&config.quorum.listener);
         let served = served.map(|it| (it.name.as_str(), it.protocol, Some(it.advertised_address(0).0)));
         let dialled = channels.iter().map(|it| (it.listener.as_str(), it.protocol, None));
-        for (listener, protocol, served_as) in served.chain(dialled) {
+        let https = config.http.is_secure.then(|| (HttpSettings::NAME, Protocol::Ssl, Some(String::new())));
+        for (listener, protocol, served_as) in served.chain(dialled).chain(https) {
             if protocol.has_tls() && uses.iter().all(|it| it.listener != listener) {
                 let is_dialled = channels.iter().any(|it| it.listener == listener);
                 let current = Mutex::default();

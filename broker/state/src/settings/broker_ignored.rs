@@ -139,7 +139,7 @@ pub(super) const SECTIONS: &[Section] = &[
     },
     Section {
         title: "Metrics and quotas",
-        support: Support::Ignored("there are no metrics or quotas"),
+        support: Support::Ignored("Millrace has no JMX or reporters, and averages over no windows"),
         settings: &[
             key("alter.log.dirs.replication.quota.window.num", Int, "11"),
             key("alter.log.dirs.replication.quota.window.size.seconds", Int, "1"),

@@ -1,5 +1,6 @@
 //! The lag of the groups that this broker coordinates.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -16,11 +17,22 @@ const MAX_GROUP_ID_BYTES: usize = 1024;
 /// With the wait for a snapshot, this stays below Prometheus's default timeout of 10 s.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// Called on the HTTP thread.
-pub async fn of_groups(node: &Node) -> Groups {
+thread_local! {
+    static IS_SURVEYING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Called on the HTTP thread. `None` while a disk or a shard holds the work up.
+pub async fn of_groups(node: &Node) -> Option<Groups> {
     // The first shard also accepts connections and applies metadata.
-    let door = node.doors.last().expect("there is a shard");
-    tokio::time::timeout(PATIENCE, on_shard(door, survey)).await.ok().and_then(Result::ok).unwrap_or_default()
+    let surveying = on_shard(node.doors.last()?, async |shard| {
+        if IS_SURVEYING.replace(true) {
+            return None;
+        }
+        let groups = survey(shard).await;
+        IS_SURVEYING.set(false);
+        Some(groups)
+    });
+    tokio::time::timeout(PATIENCE, surveying).await.ok()?.ok()?
 }
 
 async fn survey(shard: Rc<Shard>) -> Groups {

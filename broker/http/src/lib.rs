@@ -1,5 +1,7 @@
 //! The HTTP listener, and what it serves: metrics, the JSON API and the web console.
 
+pub mod api;
+mod console;
 pub mod metrics;
 mod serve;
 

@@ -7,12 +7,14 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
 
 use crate::cluster::{PATIENCE, Spec};
-use crate::kafka;
 use crate::results::System;
 use crate::rig::{self, Rig};
+use crate::{kafka, tls};
 
 /// Killed when dropped.
 pub struct Process {
@@ -29,7 +31,18 @@ impl Process {
     }
 
     /// Waits for its success, and returns what it printed.
-    pub fn finish(mut self) -> anyhow::Result<String> {
+    pub fn finish(mut self, patience: Duration) -> anyhow::Result<String> {
+        let started = Instant::now();
+        while !self.has_ended()? {
+            let left = patience.saturating_sub(started.elapsed());
+            ensure!(!left.is_zero(), "it has not ended after {patience:?}:\n{}", self.last_lines());
+            // Waking to look would disturb the latencies that it measures.
+            let handle = pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty())?;
+            match poll(&mut [PollFd::new(&handle, PollFlags::IN)], Some(&left.try_into()?)) {
+                Ok(_) | Err(Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
         let status = self.child.wait()?;
         ensure!(status.success(), "it ended with {status}:\n{}", self.last_lines());
         Ok(self.printed())
@@ -60,6 +73,7 @@ impl Drop for Process {
 /// A node that is a broker and a controller, with a folder of its own.
 pub struct Broker {
     pub address: String,
+    pub tls_address: Option<String>,
     command: Command,
     home: PathBuf,
     process: Option<Process>,
@@ -68,8 +82,10 @@ pub struct Broker {
 impl Broker {
     /// Writes the settings of each of a cluster's brokers. Their ids are their positions.
     pub fn prepare_all(rig: &Rig, spec: &Spec, folder: &Path) -> anyhow::Result<Vec<Self>> {
-        let addresses = free_addresses(2 * spec.brokers as usize)?;
-        let (for_clients, for_nodes) = addresses.split_at(spec.brokers as usize);
+        let addresses = free_addresses(3 * spec.brokers as usize)?;
+        let (for_clients, rest) = addresses.split_at(spec.brokers as usize);
+        let (for_nodes, for_tls) = rest.split_at(spec.brokers as usize);
+        let tls = rig.tls.as_ref().filter(|_| spec.owner.is_none() && spec.brokers == 1);
         let voters: Vec<_> =
             for_nodes.iter().zip(0..).map(|(address, id)| format!("{id}@{address}")).collect();
         let prepare = |(id, address): (usize, &String)| {
@@ -79,6 +95,11 @@ impl Broker {
                 "log.dirs=data".to_owned(),
                 format!("listeners=PLAINTEXT://{address}"),
             ];
+            if let Some(tls) = tls {
+                lines[2] += &format!(",SSL://{}", for_tls[id]);
+                lines.push(tls.broker_settings.clone());
+                lines.extend((spec.system == System::Kafka).then(|| tls::KAFKA_SETTINGS.to_owned()));
+            }
             if spec.brokers > 1 || spec.system == System::Kafka {
                 lines[2] += &format!(",CONTROLLER://{}", for_nodes[id]);
                 lines.push("controller.listener.names=CONTROLLER".to_owned());
@@ -101,7 +122,13 @@ impl Broker {
                 Command::new(rig.binaries.join("millrace"))
             };
             command.args(["server", "server.properties"]).current_dir(&home);
-            Ok(Self { address: address.clone(), command, home, process: None })
+            Ok(Self {
+                address: address.clone(),
+                tls_address: tls.map(|_| for_tls[id].clone()),
+                command,
+                home,
+                process: None,
+            })
         };
         for_clients.iter().enumerate().map(prepare).collect()
     }

@@ -11,6 +11,7 @@ use crate::pool::Pool;
 use crate::results::{Spread, System, SystemResult, Tuning, WorkloadResult};
 use crate::rig::Rig;
 use crate::store::{HistogramFile, histogram_path};
+use crate::warm_up;
 use crate::workload::{Kind, Variant, Workload};
 
 /// Of each of Kafka's settings, in turn.
@@ -108,6 +109,7 @@ impl Contest<'_> {
                 self.turn(workload, system, terms.variant, Purpose::WarmUp)?;
             }
         }
+        self.let_kafka_compile(workload, terms.variant)?;
         for _ in 0..workload.runs {
             for &system in &workload.systems {
                 let outcome = self.turn(workload, system, terms.variant, Purpose::Result)?;
@@ -141,6 +143,11 @@ impl Contest<'_> {
             let tuning =
                 (system == System::Kafka && existing_cluster.is_none()).then(|| terms.tuning.clone());
             let figures = SystemResult { tuning, existing_cluster, ..SystemResult::of(runs) };
+            let compiling = figures.measures.get(COMPILING.key).map(|spread| spread.median);
+            if let Some(percent) = compiling.filter(|_| !workload.is_fresh && !warm_up::is_settled(compiling))
+            {
+                result.notes.push(format!("Kafka's compilers still took {percent:.0}% of its CPU time."));
+            }
             if system != System::Bare && figures.existing_cluster.is_none() {
                 let missing = workload.reported.iter().find(|it| !figures.measures.contains_key(it.key));
                 missing.map_or(Ok(()), |&measure| Err(not_measured(measure)))?;
@@ -148,6 +155,28 @@ impl Contest<'_> {
             result.set(system, figures);
         }
         Ok((result, files))
+    }
+
+    /// Each kind of load sends the JVM down paths that it has yet to compile, or must compile again.
+    fn let_kafka_compile(&mut self, workload: &Workload, variant: Variant) -> anyhow::Result<()> {
+        let is_ours =
+            workload.systems.contains(&System::Kafka) && !self.pool.existing.contains_key(&System::Kafka);
+        if !is_ours
+            || workload.is_fresh
+            || !matches!(workload.kind, Kind::Produce { .. } | Kind::Consume { .. })
+        {
+            return Ok(());
+        }
+        let (longest, purpose) = match workload.targets.is_empty() {
+            true => (warm_up::FOR_ANY_WORKLOAD, Purpose::BriefWarmUp),
+            false => (warm_up::FOR_A_TARGET, Purpose::WarmUp),
+        };
+        let mut workload = workload.clone();
+        workload.load.uses_kafka_tools = false;
+        warm_up::until_settled(longest * self.pool.warmup_percent / 100, || {
+            let outcome = self.turn(&workload, System::Kafka, variant, purpose)?;
+            Ok(outcome.run.values.get(COMPILING.key).copied())
+        })
     }
 
     fn turn(
@@ -162,7 +191,7 @@ impl Contest<'_> {
         let name = cluster.name();
         let outcome = Turn { rig: self.rig, workload, cluster, purpose }.run()?;
         let aside = match purpose {
-            Purpose::WarmUp => " (warm-up)",
+            Purpose::WarmUp | Purpose::BriefWarmUp => " (warm-up)",
             Purpose::Trial => " (trial)",
             Purpose::Result => "",
         };

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use serde_json::Value;
@@ -33,6 +34,7 @@ pub struct Driver {
     program: Program,
     records: u64,
     process: Process,
+    patience: Duration,
     folder: TempDir,
 }
 
@@ -69,7 +71,7 @@ impl Driver {
             }
         }
         command.args(&load.flags);
-        Self::spawn(rig, cluster, topic, load.records, program, command, folder)
+        Self::spawn(rig, cluster, topic, load, program, command, folder)
     }
 
     /// Reads the topic's first records.
@@ -84,26 +86,32 @@ impl Driver {
             (Program::Loadgen, command)
         };
         command.args(&load.consumer_flags);
-        Self::spawn(rig, cluster, topic, load.records, program, command, tempfile::tempdir_in(&cluster.home)?)
+        Self::spawn(rig, cluster, topic, load, program, command, tempfile::tempdir_in(&cluster.home)?)
     }
 
     fn spawn(
         rig: &Rig,
         cluster: &Cluster,
         topic: &Topic,
-        records: u64,
+        load: &Load,
         program: Program,
         mut command: Command,
         folder: TempDir,
     ) -> anyhow::Result<Self> {
         rig.pause(Default::default())?;
-        command.args(["--bootstrap-server", &cluster.bootstrap, "--topic", &topic.name]);
+        let (records, mut bootstrap) = (load.records, &cluster.bootstrap);
+        if let Some(tls) = rig.tls.as_ref().filter(|_| load.has_tls) {
+            let address = cluster.brokers.first().and_then(|broker| broker.tls_address.as_ref());
+            bootstrap = address.context("the broker has no TLS listener")?;
+            command.arg("--command-config").arg(&tls.client_file);
+        }
+        command.args(["--bootstrap-server", bootstrap, "--topic", &topic.name]);
         command.args(["--num-records", &records.to_string()]);
         if let Program::Loadgen = program {
             command.arg("--json").arg(folder.path().join("json"));
         }
         let process = Process::spawn(&rig.loadgen_cpus, &mut command, folder.path().join("log"))?;
-        Ok(Self { program, records, process, folder })
+        Ok(Self { program, records, process, patience: rig.longest_load, folder })
     }
 
     pub fn has_ended(&mut self) -> anyhow::Result<bool> {
@@ -112,7 +120,7 @@ impl Driver {
 
     /// Fails unless it sent, or read, all of its records.
     pub fn finish(self) -> anyhow::Result<Driven> {
-        let printed = self.process.finish().context("the load failed")?;
+        let printed = self.process.finish(self.patience).context("the load failed")?;
         let driven = match self.program {
             Program::Loadgen => {
                 let json = serde_json::from_slice(&fs::read(self.folder.path().join("json"))?)?;

@@ -18,7 +18,9 @@ mod results;
 mod rig;
 mod store;
 mod suite;
+mod tls;
 mod topic;
+mod warm_up;
 mod workload;
 
 use std::path::PathBuf;

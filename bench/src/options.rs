@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, value_parser};
 
 use crate::results::System;
+
+const LONGEST_LOAD: Duration = Duration::from_secs(90);
 
 #[derive(Args)]
 pub struct Options {
@@ -24,6 +27,12 @@ pub struct Options {
     /// Send this share of each workload's records
     #[arg(long, value_name = "PERCENT", default_value_t = 100, value_parser = value_parser!(u32).range(1..))]
     pub scale: u32,
+    /// Give Kafka this share of the usual time to warm up [default: as --scale, up to 1000]
+    #[arg(long, value_name = "PERCENT", value_parser = value_parser!(u32).range(1..=100_000))]
+    pub warm_up: Option<u32>,
+    /// Fail a workload if one of its loads takes longer [default: 90, and more with --scale]
+    #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u32).range(1..))]
+    pub load_timeout: Option<u32>,
     /// Records per second that the latency workloads offer shares of [default: Kafka's measured peak]
     #[arg(long, value_name = "RATE", value_parser = value_parser!(u32).range(1..))]
     pub peak: Option<u32>,
@@ -58,6 +67,11 @@ impl Options {
         self.system.map_or(vec![System::Millrace, System::Kafka], |system| vec![system])
     }
 
+    pub fn longest_load(&self) -> Duration {
+        let given = self.load_timeout.map(|seconds| Duration::from_secs(seconds.into()));
+        given.unwrap_or(LONGEST_LOAD * self.scale.max(100) / 100)
+    }
+
     pub fn existing_clusters(&self) -> BTreeMap<System, String> {
         let given = [(System::Millrace, &self.millrace_bootstrap), (System::Kafka, &self.kafka_bootstrap)];
         let used = given.into_iter().filter(|(system, _)| self.systems().contains(system));
@@ -67,7 +81,8 @@ impl Options {
     /// Whether it is the whole suite by its own method, and so may replace the published report.
     pub fn is_full_run(&self) -> bool {
         let is_partial = self.quick || !self.only.is_empty() || self.system.is_some();
-        let is_shortened = self.scale < 100 || self.runs.is_some_and(|runs| runs < 3);
+        let is_shortened =
+            self.scale.min(self.warm_up.unwrap_or(100)) < 100 || self.runs.is_some_and(|runs| runs < 3);
         let is_altered =
             self.peak.is_some() || self.workloads.is_some() || !self.existing_clusters().is_empty();
         !(is_partial || is_shortened || is_altered)
@@ -91,7 +106,7 @@ mod tests {
         let is_full =
             |flags: &str| Line::parse_from(format!("run {flags}").split_whitespace()).options.is_full_run();
         assert!(is_full("") && is_full("--scale 500 --runs 5 --bin-dir b"));
-        let others = "--quick,--only start,--system kafka,--scale 99,--runs 2,--peak 1,--workloads w,--kafka-bootstrap k:1";
+        let others = "--quick,--only start,--system kafka,--scale 99,--warm-up 99,--runs 2,--peak 1,--workloads w,--kafka-bootstrap k:1";
         others.split(',').for_each(|flags| assert!(!is_full(flags), "{flags}"));
     }
 }

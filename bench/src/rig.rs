@@ -14,6 +14,8 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tempfile::TempDir;
 
+use crate::tls::Tls;
+
 /// With fewer, a broker and loadgen share them all.
 const CPUS_TO_DIVIDE: usize = 4;
 const MOST_TOUCHED_BYTES: u64 = 1 << 30;
@@ -26,6 +28,9 @@ pub struct Rig {
     pub data: TempDir,
     pub broker_cpus: Vec<usize>,
     pub loadgen_cpus: Vec<usize>,
+    pub longest_load: Duration,
+    /// If a workload needs it, shared brokers get a second listener, and Kafka is still warmed up only once.
+    pub tls: Option<Tls>,
     interrupted: Arc<AtomicBool>,
 }
 
@@ -38,7 +43,7 @@ pub fn kafka_script() -> Command {
 }
 
 impl Rig {
-    pub fn set_up(binaries: Option<PathBuf>, data: &Path) -> anyhow::Result<Self> {
+    pub fn set_up(binaries: Option<PathBuf>, data: &Path, longest_load: Duration) -> anyhow::Result<Self> {
         let binaries = path::absolute(binaries.map_or_else(build_binaries, Ok)?)?;
         for program in ["millrace", "loadgen"] {
             ensure!(binaries.join(program).is_file(), "{binaries:?} holds no {program}");
@@ -62,7 +67,7 @@ impl Rig {
         for signal in [SIGINT, SIGTERM] {
             signal_hook::flag::register(signal, interrupted.clone())?;
         }
-        Ok(Self { binaries, data, broker_cpus, loadgen_cpus, interrupted })
+        Ok(Self { binaries, data, broker_cpus, loadgen_cpus, longest_load, tls: None, interrupted })
     }
 
     pub fn is_interrupted(&self) -> bool {

@@ -159,3 +159,38 @@ fn commit() -> Option<String> {
     let changes = git("status --porcelain --untracked-files=no -- . :!results").ok()?;
     Some(git("describe --always").ok()? + if changes.is_empty() { "" } else { "-dirty" })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::results::{Run, SystemResult};
+
+    const LOG: &str = "#[Histogram log format version 1.3]\n";
+
+    fn finished_run(folder: PathBuf, workload: &str) -> Store {
+        let (own, saved, json_copy) = (Results::default(), Results::default(), folder.join("copy.json"));
+        let mut store = Store { folder, own, saved, is_update: false, json_copy, started: Instant::now() };
+        let path = histogram_path(workload, System::Millrace, 0);
+        let values = [("records_per_s".to_owned(), 5.0)].into();
+        let mut result = WorkloadResult { title: workload.to_owned(), ..WorkloadResult::default() };
+        let run = Run { values, histograms: Some(path.clone()), ..Run::default() };
+        result.set(System::Millrace, SystemResult::of(vec![run]));
+        store.add(workload, result, &[(path, LOG.to_owned())]).unwrap();
+        store
+    }
+
+    #[test]
+    fn publishing_replaces_the_report_and_keeps_the_notes() {
+        let home = tempfile::tempdir().unwrap();
+        let published = home.path().join("results");
+        finished_run(home.path().join("a"), "earlier").publish(&published).unwrap();
+        fs::write(published.join("notes.md"), "Mine").unwrap();
+        finished_run(home.path().join("b"), "later").publish(&published).unwrap();
+
+        let read = |path: &str| fs::read_to_string(published.join(path)).ok();
+        assert_eq!(read(&histogram_path("earlier", System::Millrace, 0)), None);
+        assert_eq!(read(&histogram_path("later", System::Millrace, 0)).unwrap(), LOG);
+        assert_eq!(read("notes.md").unwrap(), "Mine");
+        assert!(read("README.md").is_some_and(|page| page.contains("later") && !page.contains("earlier")));
+    }
+}

@@ -13,9 +13,11 @@ use crate::report;
 use crate::results::{System, WorkloadResult};
 use crate::rig::{self, Rig};
 use crate::store::{self, Store};
+use crate::tls::Tls;
 use crate::workload::{Kind, Variant, Workload};
 
 const QUICK_RUNS: u32 = 2;
+const QUICK_WARMUP_PERCENT: u32 = 50;
 const MOST_WARMUP_PERCENT: u32 = 1000;
 
 /// A workload, and why it does not run on some of its systems.
@@ -31,7 +33,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         sizes.push((system, brokers));
     }
     let data = options.data_dir.clone().unwrap_or_else(|| rig::repository().join("target/bench"));
-    let rig = Rig::set_up(options.bin_dir.clone(), &data)?;
+    let mut rig = Rig::set_up(options.bin_dir.clone(), &data, options.longest_load())?;
     let fits = |workload: &Workload| workload.min_cpus <= rig.broker_cpus.len();
     let entries: Vec<_> = workloads.into_iter().filter(fits).map(|it| admit(it, &sizes)).collect();
     ensure!(
@@ -39,6 +41,9 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         "no chosen workload runs on these systems and {} CPUs",
         rig.broker_cpus.len()
     );
+    if entries.iter().any(|(workload, _)| workload.load.has_tls) {
+        rig.tls = Some(Tls::create_in(rig.data.path())?);
+    }
     let starts_kafka = !existing.contains_key(&System::Kafka)
         && entries.iter().any(|(workload, _)| workload.systems.contains(&System::Kafka));
     if starts_kafka || entries.iter().any(|(workload, _)| workload.load.uses_kafka_tools) {
@@ -46,7 +51,8 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     }
 
     let mut store = Store::open(options, &rig, starts_kafka)?;
-    let pool = Pool::new(&rig, existing, options.scale.min(MOST_WARMUP_PERCENT));
+    let most_percent = if options.quick { QUICK_WARMUP_PERCENT } else { MOST_WARMUP_PERCENT };
+    let pool = Pool::new(&rig, existing, options.warm_up.unwrap_or(options.scale.min(most_percent)));
     let finished =
         run_all(Contest { rig: &rig, pool, peak: options.peak.map(f64::from) }, &entries, &mut store);
     print!("{}", report::table(&store.own, &options.systems()));
@@ -86,7 +92,11 @@ fn admit(mut workload: Workload, existing: &[(System, usize)]) -> Entry {
         }
         let only_loads =
             matches!(workload.kind, Kind::Produce { expects_deletion: false, .. } | Kind::Consume { .. });
-        let obstacle = if !only_loads || workload.is_fresh || !workload.settings_of(system.key()).is_empty() {
+        let obstacle = if !only_loads
+            || workload.is_fresh
+            || workload.load.has_tls
+            || !workload.settings_of(system.key()).is_empty()
+        {
             Some("this workload needs brokers of its own")
         } else {
             (brokers < workload.brokers as usize).then_some("it has too few brokers")
@@ -120,10 +130,7 @@ fn run_all(mut contest: Contest, entries: &[Entry], store: &mut Store) -> anyhow
                     Some(terms) => terms,
                     None => terms.insert(contest.agree_terms(&family[family.len() / 2].0)?),
                 };
-                let figures = contest.hold(workload, terms, result.clone())?;
-                contest.pool.retain(|spec| remaining.iter().any(|(later, _)| needs(later, spec)));
-                contest.pool.delete_topics()?;
-                anyhow::Ok(figures)
+                contest.hold(workload, terms, result.clone())
             };
             let mut histograms = Vec::new();
             match attempt() {
@@ -132,14 +139,25 @@ fn run_all(mut contest: Contest, entries: &[Entry], store: &mut Store) -> anyhow
                     ensure!(!contest.rig.is_interrupted(), "interrupted");
                     eprintln!("error: workload {}: {error:#}", workload.name);
                     result.error = Some(format!("{error:#}"));
-                    // Their state is unknown.
-                    contest.pool.retain(|_| false);
+                    contest.pool.end_the_one_in_use();
                 }
             }
             result.duration_s = started.elapsed().as_secs_f64();
             eprintln!("{}: took {:.0} s", workload.name, result.duration_s);
             store.add(&workload.name, result, &histograms)?;
+            tidy_up(&mut contest, remaining)?;
         }
+    }
+    Ok(())
+}
+
+/// A cluster that can't be made ready for the next workload is ended, and the figures stand.
+fn tidy_up(contest: &mut Contest, remaining: &[Entry]) -> anyhow::Result<()> {
+    contest.pool.retain(|spec| remaining.iter().any(|(later, _)| needs(later, spec)));
+    while let Err(error) = contest.pool.delete_topics() {
+        ensure!(!contest.rig.is_interrupted(), "interrupted");
+        eprintln!("warning: cannot delete the workload's topics: {error:#}");
+        contest.pool.end_the_one_in_use();
     }
     Ok(())
 }

@@ -43,9 +43,9 @@ pub struct CommonOptions {
     #[arg(long, default_value = "perf")]
     pub topic: String,
     /// Client properties, which win over those in a file
-    #[arg(long, visible_alias = "producer-props", value_name = "KEY=VALUE", num_args = 1..)]
+    #[arg(long, visible_aliases = ["producer-props", "producer-property", "consumer-property"], value_name = "KEY=VALUE", num_args = 1..)]
     command_property: Vec<String>,
-    /// A file of client properties
+    /// A file of client properties, such as those for TLS and SASL
     #[arg(long, visible_aliases = ["producer.config", "consumer.config"], value_name = "FILE")]
     command_config: Option<PathBuf>,
     /// Time between progress lines

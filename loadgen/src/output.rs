@@ -70,3 +70,10 @@ impl ResultFile {
         self.write(format!("{value:#}\n").as_bytes())
     }
 }
+
+/// A quota explains a rate that would otherwise pass for the broker's limit.
+pub fn note_throttling(total: std::time::Duration) {
+    if !total.is_zero() {
+        note!("A quota held the run back: brokers asked for pauses of {} ms in all.", total.as_millis());
+    }
+}

@@ -19,6 +19,8 @@ const DEFAULT_PARTITIONS: i32 = 100;
 
 pub struct Target {
     pub cluster: Cluster,
+    /// As `security.protocol` names it.
+    pub protocol: &'static str,
     pub embedded: Option<Embedded>,
 }
 
@@ -29,10 +31,15 @@ impl Target {
         if is_named && options.embedded {
             bail!("--embedded and bootstrap.servers exclude each other");
         }
+        let is_secured =
+            settings.get("security.protocol").is_some_and(|it| !it.eq_ignore_ascii_case("PLAINTEXT"));
+        if is_secured && options.embedded {
+            bail!("the embedded broker has no TLS or SASL: remove --embedded or security.protocol");
+        }
+        let is_absent =
+            || Connection::open(DEFAULT_ADDRESS, "loadgen", PROBE_TIMEOUT).is_err_and(|it| !it.is_denial());
         let mut embedded = None;
-        if options.embedded
-            || (!is_named && Connection::open(DEFAULT_ADDRESS, "loadgen", PROBE_TIMEOUT).is_err())
-        {
+        if options.embedded || (!is_named && !is_secured && is_absent()) {
             if !options.embedded {
                 note!("No broker answers at {DEFAULT_ADDRESS}.");
             }
@@ -48,9 +55,7 @@ impl Target {
             settings.set("bootstrap.servers", DEFAULT_ADDRESS);
         }
         let network = NetworkConfig::take_from(&mut settings.clone())?;
-        let cluster =
-            Cluster::connect(&network.bootstrap.join(","), &network.client_id, network.request_timeout)?;
-        Ok(Self { cluster, embedded })
+        Ok(Self { cluster: Cluster::open(&network)?, protocol: network.security.protocol.name(), embedded })
     }
 
     /// Creates the topic if it is missing.

@@ -1,5 +1,7 @@
 //! Consumer tests: from the page cache, and from the disk beside a live producer.
 
+use std::time::Instant;
+
 use anyhow::Context;
 
 use super::{Outcome, Turn};
@@ -50,11 +52,12 @@ impl Turn<'_> {
         let read_before = self.bytes_read_from_disk();
         let mut producer = Driver::produce(self.rig, self.cluster, &live, load)?;
         let (mut bytes, mut elapsed_s) = (0, 0.0);
+        let started = Instant::now();
         loop {
             let whole = Load { records, ..load.clone() };
             let read = Driver::consume(self.rig, self.cluster, &backlog, &whole)?.finish()?;
             (bytes, elapsed_s) = (bytes + read.bytes, elapsed_s + read.elapsed_s);
-            if producer.has_ended()? {
+            if producer.has_ended()? || started.elapsed() > self.rig.longest_load {
                 break;
             }
             self.cluster.evict(&backlog)?;

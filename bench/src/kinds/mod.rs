@@ -29,6 +29,8 @@ const SHORTEST_TIME_S: f64 = 1e-6;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     WarmUp,
+    /// As short as a trial.
+    BriefWarmUp,
     /// To choose between Kafka's settings.
     Trial,
     Result,

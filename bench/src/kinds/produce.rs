@@ -21,7 +21,7 @@ impl Turn<'_> {
     pub(super) fn produce(&mut self, expects_deletion: bool, reads_back: bool) -> anyhow::Result<Outcome> {
         let topic = self.primed_topic()?;
         let load = match self.purpose {
-            Purpose::Trial => self.workload.load.shortened(TRIAL.0, TRIAL.1),
+            Purpose::Trial | Purpose::BriefWarmUp => self.workload.load.shortened(TRIAL.0, TRIAL.1),
             _ => self.workload.load.clone(),
         };
         let end_before = topic.end()?;
@@ -47,7 +47,7 @@ impl Turn<'_> {
             self.rig.wait_until("retention deletes", patience, || Ok(topic.start()? > end_before))?;
         }
         let mut outcome = Outcome::of(driven, usage, load.rate);
-        if reads_back {
+        if reads_back && self.purpose != Purpose::BriefWarmUp {
             let read = Driver::consume(self.rig, self.cluster, &topic, &load)?.finish()?;
             outcome.set(READ_BACK, read.records as f64 / read.elapsed_s);
         }

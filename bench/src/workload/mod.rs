@@ -72,6 +72,7 @@ pub struct Load {
     pub consumer_flags: Vec<String>,
     pub has_text_payload: bool,
     pub uses_kafka_tools: bool,
+    pub has_tls: bool,
 }
 
 /// Kafka's settings.

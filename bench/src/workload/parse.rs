@@ -87,6 +87,8 @@ fn workload(name: &str, mut keys: Keys) -> anyhow::Result<Workload> {
     if let Some(unknown) = keys.0.keys().next() {
         bail!("{unknown} is not a key of this kind of workload");
     }
+    let suits_tls = workload.brokers == 1 && !workload.is_fresh && !workload.has_bare_loop;
+    ensure!(suits_tls || !workload.load.has_tls, "tls=true needs one broker, and neither fresh nor bare");
     let row_of = |target: &Target| workload.reported.iter().position(|it| it.key == target.measure);
     ensure!(workload.targets.iter().all(|it| row_of(it).is_some()), "report must name each target's measure");
     workload.targets.sort_by_key(|target| (row_of(target), target.against != Baseline::Kafka));
@@ -148,6 +150,7 @@ fn load(kind: &Kind, keys: &mut Keys) -> anyhow::Result<Load> {
         flags,
         consumer_flags,
         has_text_payload: keys.choice("payload", &[("text", ())])?.is_some(),
+        has_tls: matches!(kind, Kind::Produce { .. } | Kind::Consume { .. }) && keys.flag("tls")?,
         uses_kafka_tools: has_a_choice && keys.choice("driver", &drivers)?.unwrap_or(false),
     })
 }

@@ -19,7 +19,7 @@ pub struct Connect {
     /// The brokers to ask first [default: localhost:9092]
     #[arg(long, visible_alias = "broker-list", value_name = "HOST:PORT,...")]
     bootstrap_server: Option<String>,
-    /// A properties file of client settings
+    /// A properties file of client settings, such as those for TLS and SASL
     #[arg(long, value_name = "FILE")]
     command_config: Option<PathBuf>,
     /// A client setting, which takes precedence over the file
@@ -53,7 +53,7 @@ impl Connect {
 }
 
 pub fn cluster(network: &NetworkConfig) -> Result<Cluster> {
-    Ok(Cluster::connect(&network.bootstrap.join(","), &network.client_id, network.request_timeout)?)
+    Ok(Cluster::open(network)?)
 }
 
 /// An error in the broker's own words, or by its name if the broker gave none.

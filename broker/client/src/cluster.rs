@@ -11,7 +11,10 @@ use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, ListOffsetsRequ
 use millrace_wire::ErrorCode;
 
 use crate::witnesses::Witnesses;
-use crate::{Broker, ClientError, Connection, Topic, metadata, parse_addresses, text, topic_name};
+use crate::{
+    Broker, ClientError, Connection, Dialer, NetworkConfig, Topic, metadata, parse_addresses, text,
+    topic_name,
+};
 
 /// Special timestamps of [`Cluster::list_offsets`].
 pub const LATEST: i64 = -1;
@@ -29,7 +32,6 @@ pub struct ListedOffset {
 
 pub struct Cluster {
     bootstrap: Vec<String>,
-    client_id: String,
     timeout: Duration,
     /// By address, so that a bootstrap connection also serves the broker behind it.
     connections: BTreeMap<String, Connection>,
@@ -41,14 +43,25 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Connects to the first broker of the comma-separated list that answers. Fails at once if none does.
+    /// Connects to the first bootstrap broker that answers. Fails at once if none does.
+    pub fn open(network: &NetworkConfig) -> Result<Self, ClientError> {
+        Self::dial(network.bootstrap.clone(), network.dialer(), network.request_timeout)
+    }
+
+    /// As [`Self::open`], in plaintext, for a comma-separated list of brokers.
     pub fn connect(bootstrap: &str, client_id: &str, timeout: Duration) -> Result<Self, ClientError> {
+        Self::dial(parse_addresses(bootstrap)?, Dialer::plaintext(client_id), timeout)
+    }
+
+    fn dial(bootstrap: Vec<String>, dialer: Dialer, timeout: Duration) -> Result<Self, ClientError> {
+        if bootstrap.is_empty() {
+            return Err(ClientError::Config("no broker was named".into()));
+        }
         let mut cluster = Self {
-            bootstrap: parse_addresses(bootstrap)?,
-            client_id: client_id.to_owned(),
+            bootstrap,
             timeout,
             connections: BTreeMap::new(),
-            witnesses: Witnesses { client_id: client_id.into(), ..Witnesses::default() },
+            witnesses: Witnesses { dialer, addresses: Arc::default() },
             brokers: Vec::new(),
             controller_id: -1,
             topics: BTreeMap::new(),
@@ -76,21 +89,27 @@ impl Cluster {
     pub fn any(&mut self) -> Result<&mut Connection, ClientError> {
         self.connections.retain(|_, connection| !connection.is_broken());
         if self.connections.is_empty() {
-            let addresses = self.addresses();
-            let mut failures = Vec::new();
-            if !addresses.iter().any(|address| self.at(address).map_err(|error| failures.push(error)).is_ok())
-            {
-                return Err(failures.swap_remove(0));
-            }
+            self.open_any()?;
         }
         Ok(self.connections.values_mut().next().expect("a connection was kept or just opened"))
+    }
+
+    fn open_any(&mut self) -> Result<(), ClientError> {
+        let mut failures = Vec::new();
+        for address in self.addresses() {
+            match self.at(&address) {
+                Ok(_) => return Ok(()),
+                Err(error) if error.is_denial() => return Err(error),
+                Err(error) => failures.push(error),
+            }
+        }
+        Err(failures.swap_remove(0))
     }
 
     /// A connection to `HOST:PORT`, such as the coordinator that FindCoordinator named.
     pub fn at(&mut self, address: &str) -> Result<&mut Connection, ClientError> {
         if self.connections.get(address).is_none_or(Connection::is_broken) {
-            let connection =
-                Connection::open_among(self.witnesses.clone(), address, &self.client_id, self.timeout)?;
+            let connection = Connection::open_among(self.witnesses.clone(), address, self.timeout)?;
             self.connections.insert(address.to_owned(), connection);
         }
         Ok(self.connections.get_mut(address).expect("it was there or just inserted"))

@@ -6,6 +6,8 @@ use std::time::Duration;
 use kafka_protocol::messages::ApiKey;
 use millrace_wire::ErrorCode;
 
+const DENIAL_CURE: &str = ". No ACL lets this user do that: see `millrace acls --list`";
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ClientError {
     #[error("{0}")]
@@ -17,15 +19,18 @@ pub enum ClientError {
     Connect { address: String, cause: String },
     #[error("lost the connection to {address}: {cause}")]
     Disconnected { address: String, cause: String },
+    /// TLS or the login failed, and would fail again.
+    #[error("cannot use the broker at {address}: {cause}")]
+    Refused { address: String, cause: String },
     #[error("timed out after {} ms {doing}", after.as_millis())]
     Timeout { doing: String, after: Duration },
-    #[error("{address} does not answer like a plaintext Kafka broker ({cause}). Check the port")]
+    #[error("{address} does not answer like a Kafka broker ({cause}). Check the port")]
     Protocol { address: String, cause: String },
     #[error("the broker at {address} serves no version of {api:?} that this client speaks")]
     Unsupported { address: String, api: ApiKey },
     #[error("topic {0:?} does not exist. Check its name, or create it with `millrace topics --create`")]
     UnknownTopic(String),
-    #[error("{context}: {}", error_name(*code))]
+    #[error("{context}: {}{}", error_name(*code), if is_denial(*code) { DENIAL_CURE } else { "" })]
     Broker { code: ErrorCode, context: String },
     #[error("{0}")]
     Corrupt(String),
@@ -52,6 +57,11 @@ impl ClientError {
         }
     }
 
+    /// Whether the broker will treat all of this user's further attempts alike.
+    pub fn is_denial(&self) -> bool {
+        matches!(self, Self::Refused { .. }) || self.code().is_some_and(is_denial)
+    }
+
     pub fn broker(code: ErrorCode, context: impl Into<String>) -> Self {
         Self::Broker { code, context: context.into() }
     }
@@ -65,6 +75,10 @@ impl ClientError {
         Self::Protocol { address: address.to_owned(), cause: cause.to_string() }
     }
 
+    pub(crate) fn refused(address: &str, cause: impl ToString) -> Self {
+        Self::Refused { address: address.to_owned(), cause: cause.to_string() }
+    }
+
     pub(crate) fn connect(address: &str, cause: impl ToString) -> Self {
         Self::Connect { address: address.to_owned(), cause: cause.to_string() }
     }
@@ -76,6 +90,17 @@ impl ClientError {
         };
         Self::Disconnected { address: address.to_owned(), cause }
     }
+}
+
+fn is_denial(code: ErrorCode) -> bool {
+    use ErrorCode::*;
+    matches!(
+        code,
+        TopicAuthorizationFailed
+            | GroupAuthorizationFailed
+            | ClusterAuthorizationFailed
+            | TransactionalIdAuthorizationFailed
+    )
 }
 
 /// The name that Kafka's documentation uses, such as `NOT_LEADER_OR_FOLLOWER`.

@@ -13,7 +13,9 @@ mod metadata;
 mod network;
 mod producer;
 mod protocol;
+mod security;
 mod settings;
+mod tls;
 mod witnesses;
 
 pub use cluster::{Cluster, EARLIEST, LATEST, ListedOffset, MAX_TIMESTAMP};
@@ -26,4 +28,5 @@ pub use producer::{
     Delivery, Message, Producer, ProducerConfig, ProducerMetrics, TopicHandle, TransactionConfig, now_ms,
 };
 pub use protocol::{parse_addresses, text, topic_name};
+pub use security::Dialer;
 pub use settings::Settings;

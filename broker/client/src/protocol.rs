@@ -2,6 +2,7 @@
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse, TopicName};
@@ -98,6 +99,37 @@ pub(crate) fn decode_response<R: Request>(
         .map_err(|cause| {
             ClientError::protocol(address, format!("bad {:?} response: {cause}", api_key::<R>()))
         })
+}
+
+/// How long a broker asks its client to send nothing, in a response that starts by saying so. In older
+/// versions it has delayed the response itself.
+pub(crate) fn throttle_time<R: Request>(mut frame: Bytes, version: i16) -> Option<Duration> {
+    use ApiKey::*;
+    let api = api_key::<R>();
+    let first_version = match api {
+        Fetch => 8,
+        Metadata => 6,
+        OffsetCommit | OffsetFetch => 4,
+        CreateTopics | JoinGroup | ListOffsets => 3,
+        DeleteTopics | DescribeConfigs | DescribeGroups | FindCoordinator | Heartbeat | LeaveGroup
+        | ListGroups | SyncGroup => 2,
+        AddPartitionsToTxn | CreateAcls | CreatePartitions | DeleteAcls | DeleteGroups | DescribeAcls
+        | DescribeLogDirs | EndTxn | InitProducerId => 1,
+        AlterClientQuotas
+        | AlterPartitionReassignments
+        | AlterUserScramCredentials
+        | ConsumerGroupDescribe
+        | DescribeClientQuotas
+        | DescribeCluster
+        | DescribeUserScramCredentials
+        | ElectLeaders
+        | IncrementalAlterConfigs
+        | ListPartitionReassignments => 0,
+        _ => return None,
+    };
+    frame::split_response_head(&mut frame, api, version).ok().filter(|_| version >= first_version)?;
+    let ms = u64::try_from(i32::from_be_bytes(*frame.first_chunk()?)).ok()?;
+    (ms > 0).then(|| Duration::from_millis(ms))
 }
 
 fn api_key<R: Request>() -> ApiKey {

@@ -1,11 +1,11 @@
 //! Client properties, under the names that Java's clients use.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
+use std::{fmt, fs};
 
 use millrace_wire::properties;
 
@@ -26,12 +26,32 @@ const WITHOUT_EFFECT: &[&str] = &[
     "metrics.recording.level",
     "metrics.sample.window.ms",
     "retry.backoff.max.ms",
+    "security.providers",
     "socket.connection.setup.timeout.max.ms",
+    "ssl.keymanager.algorithm",
+    "ssl.provider",
+    "ssl.secure.random.implementation",
+    "ssl.trustmanager.algorithm",
 ];
 
 /// Properties as text. Each reader takes out its own, and what is left over earns a warning.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Settings(BTreeMap<String, String>);
+
+/// Values may be secrets.
+impl fmt::Debug for Settings {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_set().entries(self.0.keys().filter(|key| is_a_name(key))).finish()
+    }
+}
+
+/// Text that is not may be a piece of a password or a key, which a missing quote or backslash has cut off.
+fn is_a_name(text: &str) -> bool {
+    let is_word = |word: &str| {
+        !word.is_empty() && word.chars().all(|it| it.is_ascii_alphanumeric() || "-_".contains(it))
+    };
+    text.contains('.') && text.split('.').all(is_word)
+}
 
 impl Settings {
     pub fn new() -> Self {
@@ -52,7 +72,10 @@ impl Settings {
     pub fn set_pair(&mut self, pair: &str) -> Result<(), ClientError> {
         match pair.split_once('=') {
             Some((key, value)) if !key.trim().is_empty() => self.set(key, value),
-            _ => return Err(ClientError::Config(format!("{pair:?} is not a property: write KEY=VALUE"))),
+            _ => {
+                let named = if is_a_name(pair) { format!("{pair:?}") } else { "an argument".to_owned() };
+                return Err(ClientError::Config(format!("{named} is not a property: write KEY=VALUE")));
+            }
         }
         Ok(())
     }
@@ -136,10 +159,18 @@ impl Settings {
     /// One warning for each property that nobody took, but for the `harmless` ones.
     pub(crate) fn into_warnings(self, harmless: &[&str]) -> Vec<String> {
         let is_known = |key: &str| WITHOUT_EFFECT.contains(&key) || harmless.contains(&key);
-        self.0
-            .keys()
-            .filter(|key| !is_known(key))
-            .map(|key| format!("ignoring the unknown property {key:?}"))
-            .collect()
+        let warning = |(key, value): (&String, &String)| {
+            let is_a_word = key.chars().all(|it| it.is_ascii_lowercase()) && !value.is_empty();
+            if !is_a_name(key) && !is_a_word {
+                "ignoring a line that is not a property. A value goes on only after a backslash".to_owned()
+            } else if key.starts_with("ssl.") || key.starts_with("sasl.") {
+                format!("ignoring {key:?}, which is unknown or not used with this security.protocol")
+            } else {
+                format!("ignoring the unknown property {key:?}")
+            }
+        };
+        let mut warnings: Vec<_> = self.0.iter().filter(|(key, _)| !is_known(key)).map(warning).collect();
+        warnings.dedup();
+        warnings
     }
 }

@@ -8,7 +8,7 @@ use std::iter;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::{Broker, Connection, metadata};
+use crate::{Broker, Dialer, metadata};
 
 const FIRST_SILENCE: Duration = Duration::from_secs(1);
 const LONGEST_SILENCE: Duration = Duration::from_secs(4);
@@ -17,7 +17,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The addresses at which to ask about a silent broker.
 #[derive(Clone, Default)]
 pub(crate) struct Witnesses {
-    pub client_id: Arc<str>,
+    pub dialer: Dialer,
     pub addresses: Arc<[String]>,
 }
 
@@ -53,7 +53,7 @@ impl Witnesses {
     }
 
     fn is_gone(&self, address: &str, timeout: impl Fn() -> Duration) -> bool {
-        let open = |address: &str| Connection::open(address, &self.client_id, timeout()).ok();
+        let open = |address: &str| self.dialer.open(address, timeout()).ok();
         let request = metadata::request(Some(iter::empty()), false);
         let mut others = self.addresses.iter().filter(|other| *other != address);
         let listing = others.find_map(|other| open(other)?.request(&request, metadata::VERSIONS).ok());

@@ -14,7 +14,7 @@ use self::date_format::DateFormat;
 use self::progress::{Counts, Moment};
 use self::reader::Reader;
 use crate::options::ConsumeOptions;
-use crate::output::{ResultFile, kafka_line, note, per_second, print_metrics, progress_bar};
+use crate::output::{ResultFile, kafka_line, note, note_throttling, per_second, print_metrics, progress_bar};
 use crate::target::Target;
 use crate::usage::{self, Meter};
 use crate::{interrupt, produce};
@@ -49,6 +49,7 @@ pub fn run(options: &ConsumeOptions) -> anyhow::Result<()> {
     let has_timed_out = records < options.num_records && !interrupt::requested();
     let trouble =
         reader.fetcher().trouble().map_or(String::new(), |trouble| format!(" (last failure: {trouble})"));
+    let throttled = reader.fetcher().throttled();
     let closed = reader.close();
 
     if has_timed_out {
@@ -70,10 +71,13 @@ pub fn run(options: &ConsumeOptions) -> anyhow::Result<()> {
         ];
         print_metrics("consumer-fetch-manager-metrics", &client_id, &metrics);
     }
+    note_throttling(throttled);
     usage.print("Run several consumers, each on its own CPU.");
     if let Some(file) = json_file {
         let mut json = end.to_json(&start);
         json["timed_out"] = has_timed_out.into();
+        json["throttled_ms"] = (throttled.as_millis() as u64).into();
+        json["security_protocol"] = target.protocol.into();
         json["client"] = usage.client_json();
         json["embedded_broker"] = usage.broker_json();
         file.write_json(&json)?;

@@ -11,7 +11,7 @@ use super::tally::Tally;
 use super::worker::Outcome;
 use crate::latency::{self, Latencies};
 use crate::options::ProduceOptions;
-use crate::output::{kafka_line, note, print_metrics};
+use crate::output::{kafka_line, note, note_throttling, print_metrics};
 use crate::usage::{Meter, Usage};
 
 /// A throttled run that comes this close has held its rate.
@@ -49,6 +49,7 @@ impl<'a> Report<'a> {
             metrics.batches += outcome.metrics.batches;
             metrics.batch_bytes += outcome.metrics.batch_bytes;
             metrics.retried_batches += outcome.metrics.retried_batches;
+            metrics.throttled += outcome.metrics.throttled;
             metrics.waited = metrics.waited.min(outcome.metrics.waited);
         }
         total.add(&steady);
@@ -111,6 +112,7 @@ impl<'a> Report<'a> {
         if self.metrics.retried_batches > 0 {
             note!("{} batches were sent again.", self.metrics.retried_batches);
         }
+        note_throttling(self.metrics.throttled);
         self.usage.print("Give it more CPUs and more --producers.");
     }
 
@@ -172,6 +174,8 @@ impl<'a> Report<'a> {
         json["client"]["batches"] = self.metrics.batches.into();
         json["client"]["batch_bytes"] = self.metrics.batch_bytes.into();
         json["client"]["retried_batches"] = self.metrics.retried_batches.into();
+        json["throttled_ms"] = (self.metrics.throttled.as_millis() as u64).into();
+        json["security_protocol"] = config.network.security.protocol.name().into();
         json["embedded_broker"] = self.usage.broker_json();
         json
     }

@@ -175,8 +175,10 @@ impl<'a> Worker<'a> {
             let sleep_us = self.open.map_or(sleep_us, |open| sleep_us.min(open.end_us - at_us));
             self.producer.poll(Duration::from_micros(sleep_us).min(LONGEST_SLEEP))?;
             self.collect();
-            // The transaction can only be aborted now, however long it was meant to last.
-            if let (Some(_), Some(failure)) = (self.open, &self.outcome.first_failure) {
+            // A transaction can only be aborted now, however long it was meant to last.
+            if let Some(failure) = &self.outcome.first_failure
+                && (self.open.is_some() || failure.is_denial())
+            {
                 return Err(failure.clone());
             }
         }

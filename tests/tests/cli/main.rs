@@ -11,6 +11,7 @@ mod members;
 mod offsets;
 mod produce;
 mod reset;
+mod security;
 mod terminal;
 mod topics;
 mod transactions;

@@ -58,7 +58,7 @@ fn client_settings_come_from_a_file_saved_on_windows() {
     assert!(ended.stderr.contains("unknown property \"colour\""), "{}", ended.stderr);
     assert_eq!(terminal.ok("groups --list"), "filed\n");
     terminal.run("topics --list --command-config absent").fails(1, "cannot read \"absent\"");
-    terminal.run("topics --list --command-property security.protocol=SSL").fails(1, "security.protocol");
+    terminal.run("topics --list --command-property security.protocol=TLS").fails(1, "security.protocol");
 }
 
 #[test]

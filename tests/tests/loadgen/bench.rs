@@ -87,6 +87,14 @@ fn loads_are_measured_beside_the_bare_loop() {
 }
 
 #[test]
+fn loads_are_measured_over_tls() {
+    let (_, workloads) = measure("tls-produce tls-consume");
+    for name in ["tls-produce", "tls-consume"] {
+        assert_eq!(workloads[name]["millrace"]["runs"][0]["loadgen"]["security_protocol"], "SSL", "{name}");
+    }
+}
+
+#[test]
 fn latency_is_measured_at_a_share_of_the_peak_and_beside_other_work() {
     let (bench, workloads) = measure("latency@50 cold-drain retention");
     let run = &workloads["latency@50"]["millrace"]["runs"][0];
@@ -132,6 +140,13 @@ fn a_failed_workload_spares_the_others_and_can_run_again_alone() {
     fs::write(bench.0.path().join("README.md"), "Mine").unwrap();
     bench.fail("--workloads own --out .", "README.md");
     assert_eq!(bench.read("README.md"), "Mine");
+}
+
+#[test]
+fn a_load_that_does_not_end_fails_its_workload() {
+    let endless = PRODUCE.replace("--partitions 2", "--partitions 2 --throughput 0.001");
+    let bench = Bench::with(&[("slow", &format!("{endless}fresh=true"))]);
+    bench.fail("--workloads own --out out --load-timeout 1", "has not ended after 1s");
 }
 
 #[test]

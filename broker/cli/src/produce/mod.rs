@@ -126,11 +126,12 @@ pub fn run(args: &Args, out: &mut Output) -> Result<()> {
     let (config, warnings) = ProducerConfig::from_settings(settings)?;
     warn_all(warnings);
     // The producer would wait `max.block.ms` for a broker that is not there.
-    connect::cluster(&config.network)?;
+    connect::cluster(&config.network)?.brokers()?;
 
     let lines = Lines::new(config.max_request_bytes);
     let producer = Producer::new(config)?;
-    let mut session = Session { args, format, producer, topic: None, out, read: 0, failed: 0 };
+    let mut session =
+        Session { args, format, producer, topic: None, out, read: 0, failed: 0, is_denied: false };
     signals::watch("every line was acknowledged", || {})?;
     let outcome = session.send_input(lines);
     // The lines before a bad one are still sent.
@@ -151,6 +152,8 @@ struct Session<'a> {
     out: &'a mut Output,
     read: u64,
     failed: u64,
+    /// Later lines would fail too.
+    is_denied: bool,
 }
 
 impl Session<'_> {
@@ -177,6 +180,7 @@ impl Session<'_> {
                 Err(TryRecvError::Disconnected) => break,
             }
             self.report()?;
+            ensure!(!self.is_denied, "stopped after line {}", self.read);
         }
         Ok(())
     }
@@ -205,7 +209,9 @@ impl Session<'_> {
             .producer
             .send(&Message { topic, partition: None, timestamp: now_ms(), key, value, headers }, number)
         {
-            Err(error) if error.is_retriable() => return Err(error).context(format!("line {number}")),
+            Err(error) if error.is_retriable() || error.is_denial() => {
+                return Err(error).context(format!("line {number}"));
+            }
             Err(error) => self.fail(number, &error.to_string())?,
             Ok(_partition) => {}
         }
@@ -228,7 +234,7 @@ impl Session<'_> {
 
     /// Tells of the records that the broker has answered for.
     fn report(&mut self) -> Result<()> {
-        let Self { args, producer, out, failed, .. } = self;
+        let Self { args, producer, out, failed, is_denied, .. } = self;
         let mut written = Ok(());
         producer.deliveries(|delivery| match delivery.outcome {
             Ok(base_offset) if args.json && written.is_ok() => {
@@ -243,6 +249,7 @@ impl Session<'_> {
                 for line in delivery.tags.iter().take(MAX_REPORTED_FAILURES.saturating_sub(*failed) as usize) {
                     note!("error: line {line}: {error}");
                 }
+                *is_denied |= error.is_denial();
                 *failed += delivery.tags.len() as u64;
             }
         });

@@ -152,10 +152,12 @@ impl Fetcher {
                 let response = frame::split_response_head(&mut body, ApiKey::Fetch, reply.version)
                     .and_then(|_| fetch::decode_response(body, reply.version))
                     .map_err(|cause| ClientError::protocol(address, cause))?;
+                self.network.throttle(link, response.throttle_time_ms);
                 self.on_records(link, response)
             }
             (Asked::Offsets(asked), Ok(frame)) => {
                 let response = decode_response::<ListOffsetsRequest>(frame, reply.version, address)?;
+                self.network.throttle(link, response.throttle_time_ms);
                 self.on_offsets(&asked, &response)
             }
             (_, Err(_)) => {

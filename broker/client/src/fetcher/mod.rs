@@ -181,6 +181,11 @@ impl Fetcher {
         self.network.waited
     }
 
+    /// The sum of the times for which brokers asked it to send nothing.
+    pub fn throttled(&self) -> Duration {
+        self.network.throttled
+    }
+
     /// Waits until every assigned partition has a position.
     pub fn resolve_positions(&mut self, timeout: Duration) -> Result<(), ClientError> {
         let deadline = deadline_after(timeout);

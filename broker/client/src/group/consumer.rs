@@ -36,18 +36,16 @@ impl GroupConsumer {
         subscription: Subscription,
     ) -> Result<Self, ClientError> {
         let network = &fetching.network;
-        let connect =
-            || Cluster::connect(&network.bootstrap.join(","), &network.client_id, network.request_timeout);
         let coordinator = Coordinator::of(&config.group_id);
-        let shared = Arc::new(Shared::new(config, network.client_id.to_string()));
+        let shared = Arc::new(Shared::new(config, network.dialer()));
         let membership = Membership::new(
             shared.clone(),
-            connect()?,
+            Cluster::open(network)?,
             subscription,
             fetching.allow_auto_create_topics,
             network.request_timeout,
         );
-        let cluster = connect()?;
+        let cluster = Cluster::open(network)?;
         let fetcher = Fetcher::new(fetching)?;
         thread::Builder::new()
             .name("membership".to_owned())

@@ -7,7 +7,7 @@ use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::{GroupId, LeaveGroupRequest};
 
 use super::{Generation, GroupConfig, Partitions};
-use crate::{ClientError, Connection, text};
+use crate::{ClientError, Dialer, text};
 
 /// Leaving only spares the others a session timeout, so it is not worth a long wait.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -40,7 +40,7 @@ pub(super) struct State {
 
 pub(super) struct Shared {
     pub config: GroupConfig,
-    client_id: String,
+    dialer: Dialer,
     state: Mutex<State>,
     changed: Condvar,
     /// Held during a LeaveGroup, so that the process does not end while the other thread is sending one.
@@ -48,7 +48,7 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub fn new(config: GroupConfig, client_id: String) -> Self {
+    pub fn new(config: GroupConfig, dialer: Dialer) -> Self {
         let state = State {
             phase: Phase::Joining,
             member_id: String::new(),
@@ -58,7 +58,7 @@ impl Shared {
             failure: None,
             notices: Vec::new(),
         };
-        Self { config, client_id, state: Mutex::new(state), changed: Condvar::new(), leaving: Mutex::new(()) }
+        Self { config, dialer, state: Mutex::new(state), changed: Condvar::new(), leaving: Mutex::new(()) }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -99,7 +99,9 @@ impl Shared {
             .with_group_id(GroupId(text(&self.config.group_id)))
             .with_members(vec![MemberIdentity::default().with_member_id(text(&member_id))]);
         // If this fails, the session's expiry has the same effect.
-        let _ = Connection::open(&address, &self.client_id, LEAVE_TIMEOUT)
+        let _ = self
+            .dialer
+            .open(&address, LEAVE_TIMEOUT)
             .and_then(|mut connection| connection.request(&request, 3..=5));
     }
 }

@@ -1,13 +1,17 @@
 //! The settings that producers and consumers share.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{ClientError, Settings, parse_addresses};
+use millrace_security::ClientSecurity;
+
+use crate::{ClientError, Dialer, Settings, parse_addresses, security};
 
 #[derive(Clone, Debug)]
 pub struct NetworkConfig {
     pub bootstrap: Vec<String>,
     pub client_id: String,
+    pub security: Arc<ClientSecurity>,
     pub request_timeout: Duration,
     pub connect_timeout: Duration,
     pub retry_backoff: Duration,
@@ -20,12 +24,9 @@ pub struct NetworkConfig {
 }
 
 impl NetworkConfig {
-    /// Takes its own keys out of `settings`, and refuses security settings.
+    /// Takes its own keys out of `settings`, and reads the key and trust stores that they name.
     pub fn take_from(settings: &mut Settings) -> Result<Self, ClientError> {
-        if settings.get("security.protocol").is_some_and(|name| name.eq_ignore_ascii_case("PLAINTEXT")) {
-            settings.take("security.protocol");
-        }
-        settings.refuse("security.protocol", "this client speaks PLAINTEXT only")?;
+        let security = Arc::new(security::take_from(settings)?);
         settings.refuse("interceptor.classes", "this client loads no Java classes")?;
         let bootstrap = settings
             .take("bootstrap.servers")
@@ -37,6 +38,7 @@ impl NetworkConfig {
         Ok(Self {
             send_buffer_bytes: buffer_bytes("send.buffer.bytes")?,
             receive_buffer_bytes: buffer_bytes("receive.buffer.bytes")?,
+            security,
             bootstrap: parse_addresses(&bootstrap)?,
             client_id: settings.take("client.id").unwrap_or_else(|| "millrace".to_owned()),
             request_timeout: settings.take_millis("request.timeout.ms", 30_000)?,
@@ -46,5 +48,9 @@ impl NetworkConfig {
             reconnect_backoff_max: settings.take_millis("reconnect.backoff.max.ms", 1_000)?,
             metadata_max_age: settings.take_millis("metadata.max.age.ms", 300_000)?,
         })
+    }
+
+    pub fn dialer(&self) -> Dialer {
+        Dialer { client_id: self.client_id.as_str().into(), security: self.security.clone() }
     }
 }

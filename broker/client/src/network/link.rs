@@ -16,6 +16,7 @@ use super::NetworkConfig;
 use super::socket::Socket;
 use crate::ClientError;
 use crate::protocol::{self, API_VERSIONS_VERSION, Versions};
+use crate::security::{self, LoggingIn, LoginStep};
 
 /// How one request ended.
 pub struct Reply<T> {
@@ -46,10 +47,16 @@ pub struct Link<T> {
     pub socket: Option<Socket>,
     /// `None` until the broker has answered ApiVersions on this socket.
     versions: Option<Versions>,
+    logging_in: Option<Box<LoggingIn>>,
+    /// When the login is due again.
+    renew_at: Option<Instant>,
+    /// The broker reads nothing from this connection until then.
+    throttled_until: Option<Instant>,
     in_flight: VecDeque<InFlight<T>>,
     correlation_id: i32,
     /// The name's other addresses, to try before giving up on it.
     untried: Vec<SocketAddr>,
+    /// Also when the login was last renewed.
     opened_at: Instant,
     heard_at: Instant,
     pub reconnect_at: Instant,
@@ -64,6 +71,9 @@ impl<T> Link<T> {
             client_id: protocol::text(&config.client_id),
             socket: None,
             versions: None,
+            logging_in: None,
+            renew_at: None,
+            throttled_until: None,
             in_flight: VecDeque::new(),
             correlation_id: 0,
             untried: Vec::new(),
@@ -75,7 +85,59 @@ impl<T> Link<T> {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.versions.is_some()
+        self.versions.is_some() && self.logging_in.is_none()
+    }
+
+    /// Honours a response's `throttle_time_ms`. The wait does not count against the broker.
+    pub fn throttle(&mut self, time_ms: i32, config: &NetworkConfig) {
+        if time_ms <= 0 || self.socket.is_none() {
+            return;
+        }
+        let until = Instant::now() + Duration::from_millis(time_ms as u64);
+        self.throttled_until = self.throttled_until.max(Some(until));
+        self.heard_at = self.heard_at.max(until);
+        for InFlight { request, .. } in &mut self.in_flight {
+            request.deadline = request.deadline.max(until + config.request_timeout);
+        }
+    }
+
+    pub fn throttled_until(&mut self, now: Instant) -> Option<Instant> {
+        self.throttled_until.take_if(|until| *until <= now);
+        self.throttled_until
+    }
+
+    /// Whether requests must wait for a new login. That begins once those in flight have ended.
+    pub fn renews_login(&mut self, now: Instant, config: &NetworkConfig) -> bool {
+        let is_due = self.renew_at.is_some_and(|at| at <= now);
+        if is_due && self.in_flight.is_empty() {
+            self.opened_at = now;
+            self.log_in(config);
+        }
+        is_due
+    }
+
+    fn log_in(&mut self, config: &NetworkConfig) {
+        if let (Some(login), Some(socket)) = (&config.security.login, &mut self.socket) {
+            let (logging_in, frame) =
+                LoggingIn::start(login, &config.client_id, self.renew_at.take().is_some());
+            socket.queue(frame);
+            self.logging_in = Some(Box::new(logging_in));
+        }
+    }
+
+    /// Takes an answer to ApiVersions, or to a step of the login.
+    fn shake_hands(&mut self, frame: Bytes, config: &NetworkConfig) -> Result<(), ClientError> {
+        let (Some(logging_in), Some(socket)) = (&mut self.logging_in, &mut self.socket) else {
+            self.versions = Some(Versions::from_frame(frame, &self.address)?);
+            self.untried.clear();
+            self.log_in(config);
+            return Ok(());
+        };
+        match logging_in.step(frame, &self.address)? {
+            LoginStep::Send(frame) => socket.queue(frame),
+            LoginStep::Done { renew_at } => (self.logging_in, self.renew_at) = (None, renew_at),
+        }
+        Ok(())
     }
 
     pub fn in_flight(&self) -> usize {
@@ -99,7 +161,8 @@ impl<T> Link<T> {
         if self.untried.is_empty() {
             self.untried = protocol::resolve(&self.address)?;
         }
-        let mut socket = Socket::connect(self.untried.remove(0), registry, token, config)
+        let tls = config.dialer().start_tls(&self.address)?;
+        let mut socket = Socket::connect(self.untried.remove(0), tls, registry, token, config)
             .map_err(|cause| ClientError::connect(&self.address, cause))?;
         let hello = protocol::encode_request(&Versions::request(), API_VERSIONS_VERSION, 0, &self.client_id)?;
         socket.queue(hello);
@@ -163,7 +226,14 @@ impl<T> Link<T> {
         {
             on_reply(Reply { tag: request.tag, version: request.version, frame: Ok(Bytes::new()) });
         }
-        outcome.map_err(|cause| self.explain(&cause))
+        match outcome {
+            // A broker that refuses this client's certificate says so, and hangs up.
+            Err(cause) if self.versions.is_none() && socket.tls.is_some() => {
+                let alert = socket.fill(0).err().filter(|error| error.kind() == io::ErrorKind::InvalidData);
+                Err(self.explain(&alert.unwrap_or(cause)))
+            }
+            outcome => outcome.map_err(|cause| self.explain(&cause)),
+        }
     }
 
     /// Reads once, hands over whole responses, and notices a broker that has gone silent.
@@ -179,7 +249,7 @@ impl<T> Link<T> {
         if !filled.map_err(|cause| self.explain(&cause))? {
             return self.check_deadline(now, config);
         }
-        self.heard_at = now;
+        self.heard_at = self.heard_at.max(now);
         // The caller may have been away for long, which is not the broker's fault.
         if let Some(oldest) = self.in_flight.front_mut() {
             oldest.request.deadline =
@@ -193,20 +263,21 @@ impl<T> Link<T> {
                     on_reply(Reply { tag: request.tag, version: request.version, frame: Ok(frame) });
                     self.failures = 0;
                 }
-                None => {
-                    self.versions = Some(Versions::from_frame(frame, &self.address)?);
-                    self.untried.clear();
-                }
+                None => self.shake_hands(frame, config)?,
             }
         }
         Ok(())
     }
 
     fn next_frame_length(&self) -> Result<Option<usize>, ClientError> {
-        let Some(start) = self.socket.as_ref().and_then(Socket::frame_start) else { return Ok(None) };
+        let Some(socket) = &self.socket else { return Ok(None) };
+        if self.versions.is_none() {
+            security::check_plaintext(socket.unread(), &self.address)?;
+        }
+        let Some(start) = socket.frame_start() else { return Ok(None) };
         let correlation_id = match self.in_flight.front() {
             Some(oldest) => oldest.correlation_id,
-            None if !self.is_ready() => 0,
+            None if !self.is_ready() => self.logging_in.as_ref().map_or(0, |login| login.correlation_id),
             None => return Err(ClientError::protocol(&self.address, "it answered without being asked")),
         };
         protocol::response_length(start, correlation_id, &self.address).map(Some)
@@ -238,17 +309,19 @@ impl<T> Link<T> {
     }
 
     fn explain(&self, cause: &io::Error) -> ClientError {
-        if self.is_ready() || cause.kind() == io::ErrorKind::UnexpectedEof {
-            ClientError::disconnected(&self.address, cause)
-        } else {
-            ClientError::connect(&self.address, cause)
+        if self.versions.is_some() {
+            return ClientError::disconnected(&self.address, cause);
         }
+        let tls = self.socket.as_ref().and_then(|socket| socket.tls.as_deref());
+        security::explain_greeting(cause, tls, &self.address)
+            .unwrap_or_else(|| ClientError::connect(&self.address, cause))
     }
 
     /// Fails all that is in flight, oldest first, and backs off.
     pub fn close(&mut self, error: &ClientError, config: &NetworkConfig, mut on_reply: impl FnMut(Reply<T>)) {
         self.socket = None;
-        self.versions = None;
+        (self.versions, self.logging_in, self.renew_at, self.throttled_until) = (None, None, None, None);
+        self.heard_at = self.heard_at.min(Instant::now());
         for InFlight { request, .. } in self.in_flight.drain(..) {
             on_reply(Reply { tag: request.tag, version: request.version, frame: Err(error.clone()) });
         }

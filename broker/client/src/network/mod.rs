@@ -48,7 +48,7 @@ pub struct Network<T> {
     links: Vec<Link<Tag<T>>>,
     link_of_broker: HashMap<i32, LinkId>,
     events: Vec<Event<T>>,
-    /// The earliest time at which a link that somebody needs may connect again.
+    /// The earliest time at which a link that somebody needs may connect or send again.
     reconnect_at: Option<Instant>,
     /// How often `ANY_BROKER` has moved on to another address.
     rotations: usize,
@@ -66,6 +66,8 @@ pub struct Network<T> {
     pub trouble: Option<ClientError>,
     /// Time spent asleep.
     pub waited: Duration,
+    /// The sum of the brokers' throttle times.
+    pub throttled: Duration,
 }
 
 impl<T> Network<T> {
@@ -93,6 +95,7 @@ impl<T> Network<T> {
             metadata_in_flight: false,
             trouble: None,
             waited: Duration::ZERO,
+            throttled: Duration::ZERO,
             config,
         })
     }
@@ -141,14 +144,26 @@ impl<T> Network<T> {
         {
             self.close(id, error)?;
         }
-        let link = &self.links[id];
-        if link.socket.is_none() {
-            self.reconnect_at =
-                Some(self.reconnect_at.map_or(link.reconnect_at, |at| at.min(link.reconnect_at)));
-            // Its partitions may get a new leader long before the backoff ends.
-            self.refresh_metadata();
-        }
-        Ok(self.links[id].is_ready())
+        let link = &mut self.links[id];
+        let usable_at = match link.throttled_until(now) {
+            Some(until) => until,
+            None if link.socket.is_some() => {
+                return Ok(link.is_ready() && !link.renews_login(now, &self.config));
+            }
+            None => {
+                // Its partitions may get a new leader long before the backoff ends.
+                self.refresh_metadata();
+                self.links[id].reconnect_at
+            }
+        };
+        self.reconnect_at = Some(self.reconnect_at.map_or(usable_at, |at| at.min(usable_at)));
+        Ok(false)
+    }
+
+    /// Sends nothing on the link for as long as its broker asks.
+    pub fn throttle(&mut self, id: LinkId, time_ms: i32) {
+        self.links[id].throttle(time_ms, &self.config);
+        self.throttled += Duration::from_millis(time_ms.max(0) as u64);
     }
 
     /// Writes what is queued, waits until something happens or `until`, and reads. Fails only if waiting
@@ -230,12 +245,22 @@ impl<T> Network<T> {
         self.reconnect_at = Some(Instant::now());
         let link = &mut self.links[id];
         let was_idle = link.is_ready() && link.in_flight() == 0;
+        let was_asked = link.in_flight() > 0;
         link.close(&error, &self.config, |reply| match own(reply) {
             Ok(reply) => self.events.push(Event::Reply(id, reply)),
             Err(_) => self.metadata_in_flight = false,
         });
-        if link.has_untried_addresses() {
+        if error.is_denial() {
+            return Err(error);
+        } else if link.has_untried_addresses() {
             return Ok(());
+        }
+        let knows_no_broker = self.links.len() == ANY_BROKER + 1;
+        if was_asked
+            && knows_no_broker
+            && let Some(cause) = self.config.dialer().missing_login(&self.links[id].address, &error)
+        {
+            return Err(cause);
         }
         if id == ANY_BROKER {
             self.rotate();
@@ -302,6 +327,7 @@ impl<T> Network<T> {
             (self.metadata_pause * 2).max(FIRST_METADATA_PAUSE).min(self.config.retry_backoff);
         let address = &self.links[ANY_BROKER].address;
         let response = protocol::decode_response::<MetadataRequest>(reply.frame?, reply.version, address)?;
+        self.throttle(ANY_BROKER, response.throttle_time_ms);
         for broker in response.brokers.iter().map(Broker::from_response) {
             let id = *self.link_of_broker.entry(broker.id).or_insert(self.links.len());
             match self.links.get_mut(id) {

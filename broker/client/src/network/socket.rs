@@ -13,6 +13,7 @@ use mio::{Interest, Registry, Token};
 use rustix::net::sockopt;
 
 use super::NetworkConfig;
+use crate::tls::Tls;
 
 /// The kernel's limit for one vectored write.
 const MAX_SLICES: usize = 1024;
@@ -20,6 +21,7 @@ const FIRST_BUFFER_BYTES: usize = 64 << 10;
 
 pub struct Socket {
     stream: TcpStream,
+    pub tls: Option<Box<Tls>>,
     /// Readiness is edge-triggered, so it is remembered until a call comes up short.
     pub readable: bool,
     pub writable: bool,
@@ -27,6 +29,8 @@ pub struct Socket {
     unwritten: VecDeque<Bytes>,
     pub queued_bytes: u64,
     pub written_bytes: u64,
+    /// Taken from `unwritten` by TLS, and perhaps still in its buffer.
+    encrypted_bytes: u64,
     /// Frames borrow from it. They are dropped before the next read, which then reuses it in place.
     buffer: Arc<Vec<u8>>,
     unread: Range<usize>,
@@ -43,6 +47,7 @@ impl AsRef<[u8]> for Frame {
 impl Socket {
     pub fn connect(
         address: SocketAddr,
+        tls: Option<Box<Tls>>,
         registry: &Registry,
         token: Token,
         config: &NetworkConfig,
@@ -58,12 +63,14 @@ impl Socket {
         registry.register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
         Ok(Self {
             stream,
+            tls,
             readable: false,
             writable: false,
             hung_up: false,
             unwritten: VecDeque::new(),
             queued_bytes: 0,
             written_bytes: 0,
+            encrypted_bytes: 0,
             buffer: Arc::new(vec![0; FIRST_BUFFER_BYTES]),
             unread: 0..0,
         })
@@ -82,10 +89,11 @@ impl Socket {
 
     /// Writes as much as the kernel takes.
     pub fn flush(&mut self) -> io::Result<()> {
+        if self.tls.is_some() {
+            return self.flush_encrypted();
+        }
         while self.writable && !self.unwritten.is_empty() {
-            let slices: Vec<_> =
-                self.unwritten.iter().take(MAX_SLICES).map(|bytes| IoSlice::new(bytes)).collect();
-            let mut written = match self.stream.write_vectored(&slices) {
+            let written = match self.stream.write_vectored(&slices_of(&self.unwritten)) {
                 Ok(written) => written,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -95,16 +103,29 @@ impl Socket {
                 Err(error) => return Err(error),
             };
             self.written_bytes += written as u64;
-            while let Some(front) = self.unwritten.front_mut() {
-                if front.len() > written {
-                    front.advance(written);
-                    break;
-                }
-                written -= front.len();
-                self.unwritten.pop_front();
-            }
+            advance(&mut self.unwritten, written);
         }
         Ok(())
+    }
+
+    fn flush_encrypted(&mut self) -> io::Result<()> {
+        let Some(tls) = self.tls.as_mut().filter(|_| self.writable) else { return Ok(()) };
+        loop {
+            match tls.send(&mut self.stream) {
+                Ok(()) => self.written_bytes += std::mem::take(&mut self.encrypted_bytes),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    self.writable = false;
+                    return Ok(());
+                }
+                Err(error) => return Err(error),
+            }
+            if self.unwritten.is_empty() || tls.is_handshaking() {
+                return Ok(());
+            }
+            let taken = tls.encrypt(&slices_of(&self.unwritten))?;
+            self.encrypted_bytes += taken as u64;
+            advance(&mut self.unwritten, taken);
+        }
     }
 
     /// Reads once, with room for a frame of `frame_bytes`. Returns whether anything came.
@@ -121,10 +142,15 @@ impl Socket {
             *buffer = larger;
         }
         let room = &mut buffer[self.unread.end..];
-        match self.stream.read(room) {
+        let outcome = match &mut self.tls {
+            Some(tls) => tls.read(&mut self.stream, room),
+            None => self.stream.read(room),
+        };
+        match outcome {
             Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
             Ok(count) => {
-                self.readable = count == room.len() || self.hung_up;
+                let is_drained = self.tls.as_ref().map_or(count < room.len(), |tls| tls.is_drained);
+                self.readable = !is_drained || self.hung_up;
                 self.unread.end += count;
                 Ok(true)
             }
@@ -137,9 +163,13 @@ impl Socket {
         }
     }
 
+    pub fn unread(&self) -> &[u8] {
+        &self.buffer[self.unread.clone()]
+    }
+
     /// The length and the correlation id of the next response.
     pub fn frame_start(&self) -> Option<[u8; 8]> {
-        self.buffer[self.unread.clone()].first_chunk().copied()
+        self.unread().first_chunk().copied()
     }
 
     /// The next response without its length prefix, once all of it is here.
@@ -149,5 +179,19 @@ impl Socket {
             self.unread.start = frame.end;
             Bytes::from_owner(Frame(self.buffer.clone(), frame))
         })
+    }
+}
+
+fn slices_of(pieces: &VecDeque<Bytes>) -> Vec<IoSlice<'_>> {
+    pieces.iter().take(MAX_SLICES).map(|bytes| IoSlice::new(bytes)).collect()
+}
+
+fn advance(pieces: &mut VecDeque<Bytes>, mut count: usize) {
+    while let Some(front) = pieces.front_mut() {
+        if front.len() > count {
+            return front.advance(count);
+        }
+        count -= front.len();
+        pieces.pop_front();
     }
 }

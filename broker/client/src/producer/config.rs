@@ -142,7 +142,7 @@ mod tests {
             ("linger.ms=-1", "linger.ms"),
             ("compression.type=brotli", "zstd"),
             ("delivery.timeout.ms=10", "request.timeout.ms"),
-            ("security.protocol=SASL_SSL", "PLAINTEXT"),
+            ("security.protocol=TLS", "SASL_SSL"),
             ("transactional.id=a", "transactions"),
             ("acks", "KEY=VALUE"),
         ] {

@@ -62,6 +62,8 @@ pub struct ProducerMetrics {
     pub retried_batches: u64,
     /// Time spent asleep, in any call.
     pub waited: Duration,
+    /// The sum of the times for which brokers asked it to send nothing.
+    pub throttled: Duration,
 }
 
 struct TopicState {
@@ -238,7 +240,11 @@ impl<T: Copy> Producer<T> {
 
     pub fn metrics(&self) -> ProducerMetrics {
         let for_coordinator = self.transaction.as_ref().map_or(Duration::ZERO, |it| it.waited);
-        ProducerMetrics { waited: self.network.waited + for_coordinator, ..self.metrics }
+        ProducerMetrics {
+            waited: self.network.waited + for_coordinator,
+            throttled: self.network.throttled,
+            ..self.metrics
+        }
     }
 
     #[inline]

@@ -92,9 +92,10 @@ impl<T: Copy> Producer<T> {
         now: Instant,
     ) -> Result<(), ClientError> {
         self.identity = Identity::Wanted(now + self.config.network.retry_backoff);
-        let address = &self.network.link(link).address;
         let answer = frame.and_then(|frame| {
+            let address = &self.network.link(link).address;
             let response = decode_response::<InitProducerIdRequest>(frame, version, address)?;
+            self.network.throttle(link, response.throttle_time_ms);
             ClientError::check(response.error_code, || "asking for a producer id".to_owned())?;
             Ok(Identity::Known { id: response.producer_id.0, epoch: response.producer_epoch })
         });
@@ -117,6 +118,7 @@ impl<T: Copy> Producer<T> {
         let response = frame::split_response_head(&mut body, ApiKey::Produce, version)
             .and_then(|_| produce::decode_response(&body, version))
             .map_err(|cause| ClientError::protocol(&self.network.link(link).address, cause))?;
+        self.network.throttle(link, response.throttle_time_ms);
         for topic in response.topics {
             let Some(&index) = self.topic_of.get(&topic.topic) else { continue };
             for answer in topic.partitions {

@@ -190,11 +190,7 @@ impl<T: Copy> Producer<T> {
         let network = &config.network;
         let mut transaction = Transaction {
             config: transaction,
-            cluster: Cluster::connect(
-                &network.bootstrap.join(","),
-                &network.client_id,
-                network.request_timeout,
-            )?,
+            cluster: Cluster::open(network)?,
             coordinator: None,
             max_block: config.max_block,
             retry_backoff: network.retry_backoff,

@@ -4,3 +4,4 @@ mod failover;
 mod fetcher;
 mod mock;
 mod producer;
+mod throttling;

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::api_versions_response::ApiVersion;
@@ -67,6 +67,11 @@ pub struct State {
     pub outages: BTreeMap<i32, Outage>,
     pub metadata_requests: usize,
     pub largest_request_bytes: usize,
+    /// Of each Metadata, Produce and Fetch response.
+    pub throttle_ms: i32,
+    pub throttled_responses: usize,
+    /// Those that came while their connection was told to wait.
+    pub early_requests: usize,
     ports: Vec<u16>,
 }
 
@@ -86,6 +91,9 @@ impl Mock {
             outages: BTreeMap::new(),
             metadata_requests: 0,
             largest_request_bytes: 0,
+            throttle_ms: 0,
+            throttled_responses: 0,
+            early_requests: 0,
             ports: listeners.iter().map(|listener| listener.local_addr().unwrap().port()).collect(),
         }));
         for (id, listener) in (0..).zip(listeners) {
@@ -181,6 +189,7 @@ impl Partition {
 /// Ends when either side hangs up.
 fn serve(mut stream: TcpStream, id: i32, state: &Mutex<State>) -> Option<()> {
     stream.set_nodelay(true).ok()?;
+    let mut throttled_until = Instant::now();
     loop {
         let mut length = [0; 4];
         stream.read_exact(&mut length).ok()?;
@@ -200,9 +209,17 @@ fn serve(mut stream: TcpStream, id: i32, state: &Mutex<State>) -> Option<()> {
             None => state.metadata_requests += usize::from(api == ApiKey::Metadata),
         }
         state.largest_request_bytes = state.largest_request_bytes.max(body.len());
+        state.early_requests += usize::from(Instant::now() < throttled_until);
+        let throttle_ms = state.throttle_ms;
+        if throttle_ms > 0 && matches!(api, ApiKey::Produce | ApiKey::Fetch | ApiKey::Metadata) {
+            throttled_until = Instant::now() + Duration::from_millis(throttle_ms as u64);
+            state.throttled_responses += 1;
+        }
         let response = match api {
             ApiKey::ApiVersions => encode(&head, &state.versions()),
-            ApiKey::Metadata => encode(&head, &state.metadata(decode(&head, body))),
+            ApiKey::Metadata => {
+                encode(&head, &state.metadata(decode(&head, body)).with_throttle_time_ms(throttle_ms))
+            }
             ApiKey::InitProducerId => {
                 encode(&head, &InitProducerIdResponse::default().with_producer_id(7.into()))
             }
@@ -213,10 +230,12 @@ fn serve(mut stream: TcpStream, id: i32, state: &Mutex<State>) -> Option<()> {
                 if request.acks == 0 {
                     continue;
                 }
-                encode(&head, &response)
+                encode(&head, &response.with_throttle_time_ms(throttle_ms))
             }
             ApiKey::ListOffsets => encode(&head, &state.list_offsets(id, decode(&head, body))),
-            ApiKey::Fetch => encode(&head, &state.fetch(id, decode(&head, body))),
+            ApiKey::Fetch => {
+                encode(&head, &state.fetch(id, decode(&head, body)).with_throttle_time_ms(throttle_ms))
+            }
             other => panic!("{other:?} was not advertised"),
         };
         drop(state);

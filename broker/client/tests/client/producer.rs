@@ -275,6 +275,6 @@ fn a_server_of_another_protocol_is_named_or_passed_over() {
         settings.set("bootstrap.servers", bootstrap);
         Producer::<()>::new(ProducerConfig::from_settings(settings).unwrap().0).unwrap().topic(TOPIC)
     };
-    assert!(connect(address.to_string()).unwrap_err().to_string().contains("plaintext Kafka broker"));
+    assert!(connect(address.to_string()).unwrap_err().to_string().contains("like a Kafka broker"));
     assert!(connect(format!("{address},{}", mock.settings("").get("bootstrap.servers").unwrap())).is_ok());
 }

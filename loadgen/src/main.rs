@@ -6,6 +6,7 @@ mod consume;
 mod embedded;
 mod interrupt;
 mod latency;
+mod manuals;
 mod options;
 mod output;
 mod produce;
@@ -26,6 +27,8 @@ fn main() -> ExitCode {
     let options = Options::parse();
     let outcome = match options.command {
         Some(Command::EmbeddedBroker { folder, overrides }) => return embedded::serve(folder, &overrides),
+        Some(Command::Completions { shell }) => manuals::print_completions(shell),
+        Some(Command::Manuals { folder }) => manuals::write_man_pages(&folder),
         Some(Command::Consume(options)) => interrupt::watch().and_then(|()| consume::run(&options)),
         None => interrupt::watch().and_then(|()| produce::run(&options.produce)),
     };

@@ -25,6 +25,10 @@ pub struct Options {
 pub enum Command {
     /// Consume records, and measure throughput
     Consume(Box<ConsumeOptions>),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    Manuals { folder: PathBuf },
     #[command(hide = true)]
     EmbeddedBroker { folder: PathBuf, overrides: Vec<String> },
 }

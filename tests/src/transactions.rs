@@ -148,9 +148,13 @@ impl Transactor {
         Ok(())
     }
 
+    pub fn describe_request(&self) -> DescribeTransactionsRequest {
+        DescribeTransactionsRequest::default().with_transactional_ids(vec![self.id.clone()])
+    }
+
     #[track_caller]
     pub fn describe(&self) -> Result<TransactionState, ErrorCode> {
-        let request = DescribeTransactionsRequest::default().with_transactional_ids(vec![self.id.clone()]);
+        let request = self.describe_request();
         let mut response = self.ask(&request, 0, |response| response.transaction_states[0].error_code)?;
         Ok(response.transaction_states.remove(0))
     }

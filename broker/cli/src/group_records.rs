@@ -19,7 +19,7 @@ pub enum MemberBytes {
     Decoded,
 }
 
-pub struct GroupRecord {
+pub struct DecodedRecord {
     pub kind: i16,
     pub key: Value,
     /// With its version. `None` for a tombstone.
@@ -33,7 +33,7 @@ pub fn prefix(bytes: &[u8]) -> i16 {
 }
 
 /// `None` for a type of record that the coordinator does not write, such as a share group's.
-pub fn decode(key: &[u8], value: Option<&[u8]>, members: MemberBytes) -> Result<Option<GroupRecord>> {
+pub fn decode(key: &[u8], value: Option<&[u8]>, members: MemberBytes) -> Result<Option<DecodedRecord>> {
     let decoded = Entry::decode(key, value).context("it is not a record of __consumer_offsets")?;
     let Some((group, entry)) = decoded else { return Ok(None) };
     let version = prefix(value.unwrap_or_default());
@@ -48,7 +48,7 @@ pub fn decode(key: &[u8], value: Option<&[u8]>, members: MemberBytes) -> Result<
         }
         Entry::Consumer(entry) => consumer_group(&group, entry),
     };
-    Ok(Some(GroupRecord {
+    Ok(Some(DecodedRecord {
         kind: prefix(key),
         key: key_fields,
         value: data.map(|data| (version, data)),
@@ -58,7 +58,7 @@ pub fn decode(key: &[u8], value: Option<&[u8]>, members: MemberBytes) -> Result<
 
 /// Keeps each of `fields` only if its condition holds: Kafka leaves out what a version lacks, and tagged
 /// numbers and ids that are zero.
-fn only_if<const N: usize>(mut object: Value, fields: [(&str, bool); N]) -> Value {
+pub fn only_if<const N: usize>(mut object: Value, fields: [(&str, bool); N]) -> Value {
     if let Some(object) = object.as_object_mut() {
         object.retain(|key, _| !fields.contains(&(key, false)));
     }

@@ -6,6 +6,7 @@ mod configs;
 mod connect;
 mod consume;
 mod deserializer;
+mod doctor;
 mod dump_log;
 mod group_records;
 mod groups;
@@ -22,6 +23,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::output::{Output, note};
@@ -79,8 +81,13 @@ enum Command {
     Brokers(brokers::Args),
     /// Print the batches and records of segment files (kafka-dump-log)
     DumpLog(dump_log::Args),
+    /// Check this machine and a node's settings, and print the cure for each finding
+    Doctor(doctor::Args),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder, for packaging
+    #[command(hide = true)]
+    Manuals { folder: PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -103,6 +110,9 @@ fn main() -> ExitCode {
         Command::Offsets(args) => with_output(|out| offsets::run(&args, out)),
         Command::Brokers(args) => with_output(|out| brokers::run(&args, out)),
         Command::DumpLog(args) => with_output(|out| dump_log::run(&args, out)),
+        Command::Doctor(args) => return doctor::run(&args),
+        Command::Manuals { folder } => clap_mangen::generate_to(Cli::command(), &folder)
+            .with_context(|| format!("cannot write the man pages into {folder:?}")),
         Command::Completions { shell } => with_output(|out| {
             // Given a closed pipe, the generator would panic.
             let mut script = Vec::new();

@@ -23,13 +23,8 @@ const REFUSED: &[(&[&str], &[&str], &str)] = &[
     ),
     (
         &["dump-log"],
-        &[
-            "--transaction-log-decoder",
-            "--cluster-metadata-decoder",
-            "--remote-log-metadata-decoder",
-            "--share-group-state-decoder",
-        ],
-        "only --offsets-decoder is built in. --print-data-log shows the raw bytes",
+        &["--cluster-metadata-decoder", "--remote-log-metadata-decoder", "--share-group-state-decoder"],
+        "only --offsets-decoder and --transaction-log-decoder are built in. --print-data-log shows the raw bytes",
     ),
 ];
 

@@ -23,6 +23,7 @@ mod markers;
 mod metrics;
 mod node;
 mod partition;
+pub mod preflight;
 pub mod replica_log;
 mod replication;
 mod run;

@@ -217,7 +217,7 @@ fn stop_signal() -> std::io::Result<oneshot::Receiver<()>> {
 }
 
 /// The CPU of each shard. With more shards than CPUs, they share.
-fn shard_cpus(config: &BrokerConfig) -> Result<Vec<usize>, String> {
+pub(crate) fn shard_cpus(config: &BrokerConfig) -> Result<Vec<usize>, String> {
     let allowed = runtime::allowed_cpus();
     let chosen = config.shard_cpus.as_ref().unwrap_or(&allowed);
     if let Some(cpu) = chosen.iter().find(|cpu| !allowed.contains(cpu)) {

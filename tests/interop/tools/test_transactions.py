@@ -47,8 +47,13 @@ def test_kafka_dump_log_decodes_the_transaction_log(broker, connect):
     producer.end(True)
     producer.init()
     segments = [str(each) for index in range(3) for each in broker.segments("__transaction_state", index)]
-    dump = Tools("kafka", broker).lines(f"dump-log --transaction-log-decoder --files {','.join(segments)}")
-    values = [json.loads(line.split("payload: ")[1])["data"] for line in dump if f'"{producer.id}"' in line]
+    command = f"dump-log --transaction-log-decoder --files {','.join(segments)}"
+    dump, ours = (
+        [line for line in Tools(maker, broker).lines(command) if f'"{producer.id}"' in line]
+        for maker in ("kafka", "millrace")
+    )
+    assert ours == dump
+    values = [json.loads(line.split("payload: ")[1])["data"] for line in dump]
     steps = [(each["transactionStatus"], each["producerEpoch"]) for each in values]
     assert steps == [("Empty", 0), ("Ongoing", 0), ("PrepareCommit", 1), ("CompleteCommit", 1), ("Empty", 2)]
     assert values[2]["transactionPartitions"] == [{"topic": topic.name, "partitionIds": [0]}]

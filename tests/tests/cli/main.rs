@@ -4,6 +4,7 @@ mod brokers;
 mod cluster;
 mod configs;
 mod consume;
+mod doctor;
 mod dump_log;
 mod failover;
 mod groups;

@@ -1,5 +1,7 @@
 //! Transactions across brokers, while coordinators and leaders fail.
 
+use std::time::Duration;
+
 use millrace_tests::cluster::Cluster;
 use millrace_tests::transactions::{FLOWS, Flow, Transactor};
 use millrace_tests::{ErrorCode, wait_for};
@@ -94,4 +96,36 @@ fn markers_follow_a_partition_away_from_a_leader_that_hangs() {
     producer.await_state("CompleteCommit");
     await_state(&cluster, &topic, next, &[next]);
     assert_eq!(producer.settled_values(&topic, 0), ["a"]);
+}
+
+#[test]
+fn the_last_of_two_brokers_holds_an_overdue_transaction_quietly_until_the_other_is_back() {
+    let mut cluster = Cluster::separate(1, 2).set(PARTITIONS, 1).started();
+    let mut producer = Transactor::with_timeout(&cluster.bootstrap_servers(), "p", Flow::Newer, 60_000);
+    let here = coordinator(&producer);
+    let topic = place(&cluster, &[here], &[]);
+    producer.send(&topic, 0, "committed").unwrap();
+    producer.end(true).unwrap();
+    // On a slow machine the transaction may time out before the other broker has gone.
+    let (other, brokers) = (here % 2 + 1, cluster.address(here));
+    let log = |cluster: &Cluster| cluster.node(here).log();
+    let before = wait_for("a transaction that times out on the last broker", || {
+        producer = Transactor::with_timeout(&brokers, "p", Flow::Newer, 1500);
+        producer.send(&topic, 0, "abandoned").ok()?;
+        let before = log(&cluster).len();
+        cluster.stop(other);
+        let is_stuck = wait_for("the timeout", || {
+            let described = cluster.client(here).call(&producer.describe_request(), 0);
+            let is_aborted = described.transaction_states[0].transaction_state.as_str() == "CompleteAbort";
+            let is_stuck = log(&cluster)[before..].contains("are reloaded");
+            (is_aborted || is_stuck).then_some(is_stuck)
+        });
+        // Time for several loads, were they made without a rest.
+        std::thread::sleep(Duration::from_millis(600));
+        cluster.start(&[other]);
+        is_stuck.then_some(before)
+    });
+    assert_eq!(producer.settled_values(&topic, 0), ["committed"]);
+    let loads = log(&cluster)[before..].matches("ids loaded from").count();
+    assert!(loads <= 3, "{loads} loads are logged");
 }

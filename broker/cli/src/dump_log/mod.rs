@@ -4,6 +4,7 @@ mod aborted;
 mod index;
 mod records;
 mod segment;
+mod transactions;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -31,6 +32,9 @@ pub struct Args {
     /// Decode the records of __consumer_offsets
     #[arg(long, conflicts_with_all = ["key_decoder_class", "value_decoder_class"])]
     offsets_decoder: bool,
+    /// Decode the records of __transaction_state
+    #[arg(long, conflicts_with_all = ["offsets_decoder", "key_decoder_class", "value_decoder_class"])]
+    transaction_log_decoder: bool,
     /// One of Kafka's decoders, such as LongDecoder
     #[arg(long, value_name = "CLASS", num_args = 0..=1, default_missing_value = "String", value_parser = Deserializer::parse)]
     key_decoder_class: Option<Deserializer>,
@@ -58,6 +62,7 @@ impl Args {
     fn prints_data(&self) -> bool {
         self.print_data_log
             || self.offsets_decoder
+            || self.transaction_log_decoder
             || self.key_decoder_class.or(self.value_decoder_class).is_some()
     }
 }

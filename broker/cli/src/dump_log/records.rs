@@ -7,8 +7,8 @@ use anyhow::Result;
 use millrace_wire::batch::{BatchHeader, Record, Records};
 use serde_json::{Value, json};
 
-use super::Args;
 use super::segment::timestamp_type;
+use super::{Args, transactions};
 use crate::deserializer::Deserializer;
 use crate::group_records::{self, MemberBytes};
 use crate::output::{Output, join, json_bytes};
@@ -85,8 +85,8 @@ fn contents<'a>(record: &Record<'a>, args: &Args) -> [Field<'a>; 2] {
     let decode = |decoder: Option<Deserializer>, field: Option<&'a [u8]>| {
         field.map(|bytes| decoder.unwrap_or_default().text(bytes)).transpose()
     };
-    let decoded = if args.offsets_decoder {
-        group_record(record)
+    let decoded = if args.offsets_decoder || args.transaction_log_decoder {
+        coordinator_record(record, args)
     } else {
         decode(args.key_decoder_class, record.key)
             .and_then(|key| Ok([key, decode(args.value_decoder_class, record.value)?]))
@@ -96,9 +96,13 @@ fn contents<'a>(record: &Record<'a>, args: &Args) -> [Field<'a>; 2] {
     })
 }
 
-fn group_record(record: &Record) -> Result<[Field<'static>; 2]> {
+fn coordinator_record(record: &Record, args: &Args) -> Result<[Field<'static>; 2]> {
     let key = record.key.unwrap_or_default();
-    let Some(decoded) = group_records::decode(key, record.value, MemberBytes::Decoded)? else {
+    let decoded = match args.offsets_decoder {
+        true => group_records::decode(key, record.value, MemberBytes::Decoded)?,
+        false => transactions::decode(key, record.value)?,
+    };
+    let Some(decoded) = decoded else {
         let kind = group_records::prefix(key);
         return Ok([
             owned(format!("Unknown record type {kind} at offset {}, skipping.", record.offset)),

@@ -25,6 +25,8 @@ use crate::shard::Shard;
 /// Most loads end sooner than a client that is told of one would try again.
 const LOAD_PATIENCE: Duration = Duration::from_millis(500);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
+/// Room on a disk comes back without a word, so a stalled coordinator keeps trying.
+const LONGEST_STALL: Duration = Duration::from_secs(5);
 const LAST_RETRY: Duration = Duration::from_secs(30);
 const LONGEST_SLEEP_MS: i64 = 3_600_000;
 
@@ -190,18 +192,24 @@ impl<M: Machine> Host<M> {
 
     /// Ends when this broker no longer leads in the same epoch.
     async fn run(self: &Rc<Self>, shard: &Rc<Shard>) {
-        let mut retry = FIRST_RETRY;
+        let (mut retry, mut rest, mut is_stalled) = (FIRST_RETRY, FIRST_RETRY, false);
         while self.still_leads() {
             self.enter(State::Loading);
-            if let Err(error) = self.load(shard).await {
-                error!("cannot load the {} in {}: {error}", M::CONTENTS, self.partition);
-                self.enter(State::Unavailable(ErrorCode::CoordinatorNotAvailable));
-                retry = (retry * 2).min(LAST_RETRY);
-                runtime::sleep(retry).await;
-                continue;
+            let position = shard.image().position;
+            match self.load(shard).await {
+                Ok(count) if count == 0 || is_stalled => {}
+                Ok(count) => info!("{} loaded from {}: {count}", M::CONTENTS, self.partition),
+                Err(error) => {
+                    error!("cannot load the {} in {}: {error}", M::CONTENTS, self.partition);
+                    self.enter(State::Unavailable(ErrorCode::CoordinatorNotAvailable));
+                    retry = (retry * 2).min(LAST_RETRY);
+                    runtime::sleep(retry).await;
+                    continue;
+                }
             }
             retry = FIRST_RETRY;
-            let Err(cause) = self.serve(shard).await;
+            is_stalled = true;
+            let Err(cause) = self.serve(shard, &mut is_stalled).await;
             if !self.still_leads() {
                 return;
             }
@@ -210,16 +218,19 @@ impl<M: Machine> Host<M> {
                 .complaints
                 .warn(format_args!("cannot write to {partition}, so its {contents} are reloaded: {cause}"));
             self.enter(State::Loading);
+            // What is overdue at a load, such as a transaction's timeout, is overdue again at the next. New
+            // metadata may bring the missing replicas.
+            rest = if is_stalled { (rest * 2).min(LONGEST_STALL) } else { FIRST_RETRY };
             runtime::sleep(FIRST_RETRY).await;
+            runtime::timeout(rest - FIRST_RETRY, shard.applied(position + 1)).await;
         }
     }
 
-    async fn load(&self, shard: &Shard) -> Result<(), storage::LoadError> {
+    /// Gives the number of groups or ids.
+    async fn load(&self, shard: &Shard) -> Result<usize, storage::LoadError> {
         let loader = storage::load::<M>(&self.partition, M::load_buffer_bytes(&shard.node.config)).await?;
         let coordinator = M::loaded(loader, shard, &self.partition, self.now());
-        if coordinator.count() > 0 {
-            info!("{} loaded from {}: {}", M::CONTENTS, self.partition, coordinator.count());
-        }
+        let count = coordinator.count();
         self.enter(State::Serving(Box::new(Serving {
             coordinator,
             parked: HashMap::default(),
@@ -228,10 +239,15 @@ impl<M: Machine> Host<M> {
             is_writing: false,
             alarm_ms: 0,
         })));
-        Ok(())
+        Ok(count)
     }
 
-    async fn serve(self: &Rc<Self>, shard: &Rc<Shard>) -> Result<Infallible, ErrorCode> {
+    /// Clears `is_stalled` once the first write, of what the load itself calls for, has succeeded.
+    async fn serve(
+        self: &Rc<Self>,
+        shard: &Rc<Shard>,
+        is_stalled: &mut bool,
+    ) -> Result<Infallible, ErrorCode> {
         let commit_timeout = M::commit_timeout(&shard.node.config);
         loop {
             let (output, held) = self.with_serving(|serving| {
@@ -250,6 +266,7 @@ impl<M: Machine> Host<M> {
                     return Err(cause);
                 }
             };
+            *is_stalled = false;
             let alarm_ms = self.with_serving(|serving| {
                 serving.is_writing = false;
                 held.into_iter().for_each(|answer| give(answer, Ok(())));

@@ -21,7 +21,7 @@ use millrace_wire::ErrorCode;
 pub use admin::ListFilter;
 pub use completion::Delivery;
 pub use coordinator::{Coordinator, Loader, Output, TransactionConfig};
-pub use record::Status;
+pub use record::{Status, StoredTransaction, decode_key};
 
 pub use crate::group::{Name, Time};
 

@@ -141,7 +141,7 @@ pub(super) fn encode(id: &str, transaction: Option<&Transaction>) -> EncodedReco
 }
 
 /// The id in a key, or `None` for a type of record that we have no use for.
-pub(super) fn decode_key(key: &[u8]) -> Decoded<Option<Name>> {
+pub fn decode_key(key: &[u8]) -> Decoded<Option<Name>> {
     let mut key = Reader::new(key);
     (key.i16()? == KEY_TYPE).then(|| key.string()).transpose()
 }
@@ -180,31 +180,17 @@ impl Transaction {
     }
 
     pub fn decode(value: &[u8]) -> Decoded<Self> {
-        let mut reader = Reader::new(value);
-        reader.version(VALUE_VERSION, 1)?;
-        let producer = Producer { id: reader.i64()?, epoch: reader.i16()? };
-        let timeout_ms = reader.i32()?;
-        let status = usize::try_from(reader.i8()?).ok().and_then(|code| Status::ALL.get(code));
-        let status = *status.ok_or(RecordError::Invalid("an unknown transaction state"))?;
+        let stored = StoredTransaction::decode(value)?;
+        let StoredTransaction { producer, next_id, status, timeout_ms, started_at_ms, updated_at_ms, .. } =
+            stored;
         let mut partitions = Partitions::default();
-        reader.array(|reader| {
-            let topic = reader.string()?;
-            reader.array(|reader| reader.i32().map(|index| partitions.insert(&(topic.clone(), index))))?;
-            reader.end_struct().map(drop)
-        })?;
-        let (updated_at_ms, started_at_ms) = (reader.i64()?, reader.i64()?);
-        let (mut previous_id, mut next_id, mut flow, mut last_epoch) = (None, None, Flow::SameEpoch, None);
-        reader.tagged_fields(|tag, mut field| {
-            match tag {
-                PREVIOUS_ID_TAG => previous_id = Some(field.i64()?).filter(|&id| id >= 0),
-                NEXT_ID_TAG => next_id = Some(field.i64()?).filter(|&id| id >= 0),
-                FLOW_TAG if field.i16()? >= Flow::NewEpoch.version().into() => flow = Flow::NewEpoch,
-                LAST_EPOCH_TAG => last_epoch = Some(field.i16()?),
-                _ => {}
-            }
-            Ok(())
-        })?;
-        let last = last_epoch.map(|epoch| Producer { id: previous_id.unwrap_or(producer.id), epoch });
+        for (topic, indexes) in &stored.topics {
+            indexes.iter().for_each(|&index| partitions.insert(&(topic.clone(), index)));
+        }
+        let last =
+            stored.last_epoch.map(|epoch| Producer { id: stored.previous_id.unwrap_or(producer.id), epoch });
+        let is_newer = stored.transaction_version >= Flow::NewEpoch.version().into();
+        let flow = if is_newer { Flow::NewEpoch } else { Flow::SameEpoch };
         Ok(Self {
             producer,
             last,
@@ -221,5 +207,58 @@ impl Transaction {
     /// Who the producer is once the markers are written.
     pub fn successor(&self) -> Producer {
         self.next_id.map_or(self.producer, |id| Producer { id, epoch: 0 })
+    }
+}
+
+/// A record's value field by field, whether Millrace or Kafka wrote it.
+pub struct StoredTransaction {
+    pub producer: Producer,
+    pub previous_id: Option<i64>,
+    pub next_id: Option<i64>,
+    pub last_epoch: Option<i16>,
+    pub transaction_version: i16,
+    pub status: Status,
+    pub topics: Vec<(Name, Vec<i32>)>,
+    pub timeout_ms: i32,
+    pub started_at_ms: i64,
+    pub updated_at_ms: i64,
+}
+
+impl StoredTransaction {
+    pub fn decode(value: &[u8]) -> Decoded<Self> {
+        let mut reader = Reader::new(value);
+        reader.version(VALUE_VERSION, 1)?;
+        let producer = Producer { id: reader.i64()?, epoch: reader.i16()? };
+        let timeout_ms = reader.i32()?;
+        let status = usize::try_from(reader.i8()?).ok().and_then(|code| Status::ALL.get(code));
+        let status = *status.ok_or(RecordError::Invalid("an unknown transaction state"))?;
+        let topics = reader.array(|reader| {
+            let topic = (reader.string()?, reader.array(Reader::i32)?);
+            reader.end_struct().map(|_| topic)
+        })?;
+        let (updated_at_ms, started_at_ms) = (reader.i64()?, reader.i64()?);
+        let mut stored = Self {
+            producer,
+            previous_id: None,
+            next_id: None,
+            last_epoch: None,
+            transaction_version: 0,
+            status,
+            topics,
+            timeout_ms,
+            started_at_ms,
+            updated_at_ms,
+        };
+        reader.tagged_fields(|tag, mut field| {
+            match tag {
+                PREVIOUS_ID_TAG => stored.previous_id = Some(field.i64()?).filter(|&id| id >= 0),
+                NEXT_ID_TAG => stored.next_id = Some(field.i64()?).filter(|&id| id >= 0),
+                FLOW_TAG => stored.transaction_version = field.i16()?,
+                LAST_EPOCH_TAG => stored.last_epoch = Some(field.i16()?),
+                _ => {}
+            }
+            Ok(())
+        })?;
+        Ok(stored)
     }
 }

@@ -38,3 +38,22 @@ fn the_version_without_tags_is_read() {
     assert_eq!((read.status, read.flow, read.last), (Status::PrepareCommit, SameEpoch, None));
     assert_eq!(Vec::from_iter(read.partitions.iter()), partitions(&[3]));
 }
+
+#[test]
+fn a_segment_of_the_first_release_with_transactions_loads() {
+    let segment = include_bytes!("../../../../../tests/fixtures/transaction-state-v1.log");
+    let mut loader = Loader::default();
+    for batch in millrace_wire::batch::split_batches(segment) {
+        let mut records = millrace_wire::batch::Records::new(batch.unwrap().1).unwrap();
+        while let Some(record) = records.next_record().unwrap() {
+            loader.replay(record.key.unwrap(), record.value).unwrap();
+        }
+    }
+    let now = Time { steady_ms: 0, unix_ms: 1_798_227_470_458 };
+    let mut loaded = loader.finish(TransactionConfig::default(), image(&TOPIC_SIZES), now, 1);
+    let producer = |id, epoch| Producer { id, epoch };
+    assert_eq!(loaded.end("newer", producer(0, 0), true, NewEpoch), Ok(producer(0, 1)));
+    assert_eq!(loaded.end("aborted", producer(1, 0), true, SameEpoch), refused(InvalidTxnState));
+    assert_eq!(loaded.verify_partitions("open", producer(2, 0), &[("perf".into(), 0)]), Ok(vec![Ok(())]));
+    assert_eq!(loaded.next_deadline_ms(), Some(60_000));
+}

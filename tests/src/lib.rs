@@ -1,6 +1,7 @@
 //! Support for the black-box tests: the real `millrace server` as a child process, and a client
 //! that shares no codec with it.
 
+pub mod access;
 mod binaries;
 mod broker;
 pub mod certificates;

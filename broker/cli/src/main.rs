@@ -1,5 +1,6 @@
 //! The `millrace` binary: the broker, and the counterparts of Kafka's command-line tools.
 
+mod acls;
 mod brokers;
 mod cluster;
 mod configs;
@@ -18,6 +19,7 @@ mod refused;
 mod signals;
 mod topic_pattern;
 mod topics;
+mod users;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -73,8 +75,12 @@ enum Command {
     Consume(consume::Args),
     /// List, describe or delete consumer groups, and reset their offsets (kafka-consumer-groups)
     Groups(groups::Args),
-    /// Show or change the settings of topics and brokers (kafka-configs)
+    /// Show or change the settings of topics and brokers, and quotas (kafka-configs)
     Configs(configs::Args),
+    /// List, add or remove ACLs (kafka-acls)
+    Acls(acls::Args),
+    /// List, add or delete SCRAM users
+    Users(users::Args),
     /// Show the first or last offset of partitions, or the offset at a time (kafka-get-offsets)
     Offsets(offsets::Args),
     /// List brokers and the quorum, and move replicas between brokers
@@ -107,6 +113,8 @@ fn main() -> ExitCode {
         Command::Consume(args) => with_output(|out| consume::run(&args, out)),
         Command::Groups(args) => with_output(|out| groups::run(&args, out)),
         Command::Configs(args) => with_output(|out| configs::run(&args, out)),
+        Command::Acls(args) => with_output(|out| acls::run(&args, out)),
+        Command::Users(args) => with_output(|out| users::run(&args, out)),
         Command::Offsets(args) => with_output(|out| offsets::run(&args, out)),
         Command::Brokers(args) => with_output(|out| brokers::run(&args, out)),
         Command::DumpLog(args) => with_output(|out| dump_log::run(&args, out)),

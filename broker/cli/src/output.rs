@@ -114,6 +114,11 @@ pub fn join(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> 
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
+/// A name that can neither begin a line nor steer a terminal.
+pub fn printable(name: &str) -> String {
+    name.chars().map(|it| if it.is_control() { it.escape_default().to_string() } else { it.into() }).collect()
+}
+
 /// A string if the bytes are UTF-8, and `{"base64": ...}` if they are not.
 pub fn json_bytes(bytes: &[u8]) -> Value {
     str::from_utf8(bytes).map_or_else(|_| json!({ "base64": STANDARD.encode(bytes) }), Value::from)

@@ -2,7 +2,8 @@
 
 use std::ffi::OsString;
 
-const TOOLS: &[&str] = &["topics", "produce", "consume", "groups", "configs", "offsets", "brokers"];
+const TOOLS: &[&str] =
+    &["topics", "produce", "consume", "groups", "configs", "offsets", "brokers", "acls", "users"];
 
 /// The commands, their flags, and the reason.
 const REFUSED: &[(&[&str], &[&str], &str)] = &[
@@ -17,9 +18,9 @@ const REFUSED: &[(&[&str], &[&str], &str)] = &[
     (&["consume"], &["--enable-systest-events"], "it serves Kafka's own system tests"),
     (&["topics"], &["--delete-config"], "use `millrace configs --alter --topic TOPIC --delete-config KEY`"),
     (
-        &["configs"],
-        &["--client", "--client-defaults", "--user", "--user-defaults", "--ip", "--ip-defaults"],
-        "this tool manages no quotas or credentials",
+        &["acls"],
+        &["--delegation-token", "--user-principal"],
+        "those ACLs are for delegation tokens, which Millrace does not have",
     ),
     (
         &["dump-log"],

@@ -156,13 +156,25 @@ impl Acceptor {
                     continue;
                 }
             };
+            let quotas = &self.shard.node.quotas;
+            let wait = if gate.is_protected {
+                Some(Duration::ZERO)
+            } else {
+                quotas.admit(&self.shard.image(), peer.ip())
+            };
+            let Some(wait) = wait else {
+                metrics::count(Event::RefusedConnection);
+                complaints
+                    .warn(format_args!("refused {peer}: its address is over its connection_creation_rate"));
+                continue;
+            };
             // Meanwhile the later ones wait in the kernel's backlog.
             let (now, brokers_rate) = (Instant::now(), limits.per_second.filter(|_| !gate.is_protected));
             let delay = self.pace.delay(brokers_rate, now).max(own_pace.delay(gate.per_second, now));
             if !delay.is_zero() {
                 runtime::sleep(delay).await;
             }
-            self.hand_over(stream, peer, gate.name.clone(), ticket).await;
+            self.hand_over(stream, peer, gate.name.clone(), ticket, wait).await;
         }
     }
 
@@ -178,15 +190,28 @@ impl Acceptor {
         runtime::sleep(PAUSE_AFTER_FAILURE).await;
     }
 
-    async fn hand_over(&self, stream: TcpStream, peer: SocketAddr, listener: Arc<str>, mut ticket: Ticket) {
+    /// The connection is served after `wait`, which holds up no other.
+    async fn hand_over(
+        &self,
+        stream: TcpStream,
+        peer: SocketAddr,
+        listener: Arc<str>,
+        mut ticket: Ticket,
+        wait: Duration,
+    ) {
         let doors = &self.shard.node.doors;
         let loads = doors.iter().map(|door| door.connections.load(Ordering::Relaxed));
         let (least, _) = loads.enumerate().min_by_key(|&(_, load)| load).expect("there is a shard");
         doors[least].connections.fetch_add(1, Ordering::Relaxed);
         let serve = move |shard: &Rc<Shard>| {
             // A task of its own, so that its requests never poll the ticket.
-            let mut serving = runtime::task(connection::serve(shard.clone(), stream, peer, listener));
-            let node = shard.node.clone();
+            let (shard, node) = (shard.clone(), shard.node.clone());
+            let mut serving = runtime::task(async move {
+                if !wait.is_zero() {
+                    runtime::sleep(wait).await;
+                }
+                connection::serve(shard, stream, peer, listener).await;
+            });
             runtime::spawn(async move {
                 or(&mut serving, ticket.shed()).await;
                 drop(serving);

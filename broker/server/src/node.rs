@@ -32,6 +32,7 @@ pub struct Node {
     /// By shard.
     pub doors: Box<[Door]>,
     pub fetch_sessions: AtomicUsize,
+    pub quotas: crate::quotas::Ledger,
     pub throttles: crate::replication::Throttles,
     /// The files that fetches keep open.
     pub leased_files: AtomicUsize,

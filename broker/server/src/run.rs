@@ -111,6 +111,7 @@ fn serve(Loaded { config, notices, warnings, .. }: Loaded) -> Result<(), Failure
         let node = Arc::new(Node {
             id: folders.node_id,
             volumes: disks::Volumes::new(&folders, config.reserved_bytes, cpus.len()),
+            quotas: crate::quotas::Ledger::new(&config.access),
             config,
             folders,
             control: control.clone(),
@@ -170,6 +171,7 @@ async fn open_for_clients(
         Applier::recover(shard, inbox).await.map(|applier| runtime::spawn(applier.run())).map(drop)
     };
     on_shard(&node.doors[0], recover).await??;
+    on_shard(&node.doors[0], async |shard| crate::first_user::ensure(&shard).await).await??;
     node.control.serve().await?;
     let watched = node.clone();
     node.control.watch_shards(move || {

@@ -15,6 +15,7 @@ pub mod produce;
 pub mod properties;
 #[cfg(test)]
 mod tests;
+pub mod throttle;
 mod varint;
 
 pub use bounded::MAX_REQUEST_FIELDS;

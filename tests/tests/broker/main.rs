@@ -1,5 +1,6 @@
 //! Black-box tests of `millrace server`, in one binary so that they are linked once.
 
+mod access;
 mod authorization;
 mod bad_input;
 mod compaction;
@@ -18,6 +19,7 @@ mod monitoring;
 mod offsets;
 mod process;
 mod produce;
+mod quotas;
 mod read_committed;
 mod sasl;
 mod storage;

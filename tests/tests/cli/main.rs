@@ -1,5 +1,6 @@
 //! Black-box tests of the commands that stand in for Kafka's tools.
 
+mod access;
 mod brokers;
 mod cluster;
 mod configs;

@@ -28,7 +28,7 @@ const SOURCES: [&str; 9] = [
 ];
 
 /// Kinds of entity, with their resource type in the protocol. The broker named "" is the cluster's default.
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Topics = 2,
     Brokers = 4,

@@ -1,5 +1,7 @@
 //! `millrace configs`.
 
+mod clients;
+mod entity;
 pub mod entries;
 
 use std::collections::BTreeMap;
@@ -11,6 +13,7 @@ use clap::ArgGroup;
 use millrace_client::Cluster;
 use serde_json::{Value, json};
 
+use self::entity::{EntityArgs, Subject};
 use self::entries::{Entry, Kind};
 use crate::connect::Connect;
 use crate::groups::inspect;
@@ -20,8 +23,6 @@ use crate::properties::Properties;
 #[derive(clap::Args)]
 #[command(arg_required_else_help = true)]
 #[command(group(ArgGroup::new("action").required(true).args(["describe", "alter"])))]
-#[command(group(ArgGroup::new("entity").required(true)))]
-#[command(group(ArgGroup::new("shorthand").conflicts_with_all(["entity_name", "entity_default"])))]
 #[command(group(ArgGroup::new("change").multiple(true).conflicts_with("describe")))]
 pub struct Args {
     /// Show the settings made on the entity
@@ -33,33 +34,8 @@ pub struct Args {
     /// Also show inherited and default settings
     #[arg(long, conflicts_with = "alter")]
     all: bool,
-    /// The kind of entity
-    #[arg(long, value_name = "TYPE", group = "entity")]
-    entity_type: Option<Kind>,
-    /// The topic's name, the broker's id, and so on. Without it, --describe shows all topics, brokers or groups
-    #[arg(long, value_name = "NAME")]
-    entity_name: Option<String>,
-    /// The defaults of all brokers
-    #[arg(long, conflicts_with = "entity_name")]
-    entity_default: bool,
-    /// Short for --entity-type topics --entity-name TOPIC
-    #[arg(long, groups = ["entity", "shorthand"])]
-    topic: Option<String>,
-    /// Short for --entity-type brokers --entity-name ID
-    #[arg(long, value_name = "ID", groups = ["entity", "shorthand"])]
-    broker: Option<String>,
-    /// Short for --entity-type brokers --entity-default
-    #[arg(long, groups = ["entity", "shorthand"])]
-    broker_defaults: bool,
-    /// Short for --entity-type broker-loggers --entity-name ID
-    #[arg(long, value_name = "ID", groups = ["entity", "shorthand"])]
-    broker_logger: Option<String>,
-    /// Short for --entity-type groups --entity-name GROUP
-    #[arg(long, groups = ["entity", "shorthand"])]
-    group: Option<String>,
-    /// Short for --entity-type client-metrics --entity-name NAME
-    #[arg(long, value_name = "NAME", groups = ["entity", "shorthand"])]
-    client_metrics: Option<String>,
+    #[command(flatten)]
+    entity: EntityArgs,
     /// Settings to make. Brackets hold a value with commas: k1=v1,k2=[a,b]
     #[arg(long, value_name = "KEY=VALUE,...", group = "change")]
     add_config: Vec<String>,
@@ -77,30 +53,6 @@ pub struct Args {
 }
 
 impl Args {
-    /// Without a name, every entity of the kind.
-    fn entity(&self) -> Result<(Kind, Option<&str>)> {
-        let shorthands = [
-            (Kind::Topics, &self.topic),
-            (Kind::Brokers, &self.broker),
-            (Kind::BrokerLoggers, &self.broker_logger),
-            (Kind::Groups, &self.group),
-            (Kind::ClientMetrics, &self.client_metrics),
-        ];
-        let typed = (self.entity_type.unwrap_or(Kind::Brokers), &self.entity_name);
-        let (kind, name) = shorthands.into_iter().find(|(_, name)| name.is_some()).unwrap_or(typed);
-        if self.entity_default || self.broker_defaults {
-            ensure!(
-                kind == Kind::Brokers,
-                "only brokers have --entity-default: name the {} with --entity-name",
-                kind.singular()
-            );
-            return Ok((kind, Some("")));
-        }
-        // An unset shell variable must not reach the defaults of the whole cluster.
-        ensure!(name.as_deref() != Some(""), "the {}'s name is empty", kind.singular());
-        Ok((kind, name.as_deref()))
-    }
-
     fn changes(&self) -> Result<BTreeMap<String, Option<String>>> {
         let pairs: Vec<_> = self.add_config.iter().flat_map(|list| split_pairs(list)).collect();
         if let Some(stray) = pairs.iter().find(|pair| !pair.contains('=')) {
@@ -123,7 +75,17 @@ impl Args {
 }
 
 pub fn run(args: &Args, out: &mut Output) -> Result<()> {
-    let (kind, name) = args.entity()?;
+    let (kind, name) = match args.entity.subject()? {
+        Subject::Resource(kind, name) => (kind, name),
+        Subject::Clients(entity) if args.describe => {
+            return clients::describe(&mut args.connect.admin()?, &entity, args.json, out);
+        }
+        Subject::Clients(entity) => {
+            let changes = args.changes()?;
+            return clients::alter(&mut args.connect.admin()?, &entity, &changes, args.json, out);
+        }
+    };
+    let name = name.as_deref();
     if args.describe {
         return describe(args, &mut args.connect.admin()?, kind, name, out);
     }

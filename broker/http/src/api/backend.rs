@@ -58,7 +58,12 @@ pub trait Session: Send + Sync {
 
     /// Sends a whole frame, and gives the answer's frame without its length. Another broker takes the request
     /// for this broker's own, so the user's rights must have been checked before.
-    fn exchange(&self, broker: NodeId, frame: Bytes, patience: Duration) -> BoxFuture<'_, Result<Bytes, String>>;
+    fn exchange(
+        &self,
+        broker: NodeId,
+        frame: Bytes,
+        patience: Duration,
+    ) -> BoxFuture<'_, Result<Bytes, String>>;
 
     /// Counts bytes against the user's quota, and tells how long the user has to wait.
     fn charge(&self, flow: Flow, bytes: usize) -> Duration;
@@ -74,7 +79,12 @@ pub fn head(api: ApiKey, version: i16) -> RequestHead {
 }
 
 impl dyn Session {
-    pub(super) fn require(&self, operation: Operation, kind: ResourceType, name: &str) -> Result<(), ApiError> {
+    pub(super) fn require(
+        &self,
+        operation: Operation,
+        kind: ResourceType,
+        name: &str,
+    ) -> Result<(), ApiError> {
         self.check(operation, kind, name).map_err(|code| {
             let message = format!("{} needs {operation:?} on {kind:?} {name:?}", self.principal());
             ApiError::kafka(code, message)

@@ -45,7 +45,11 @@ pub fn within(name: &str, value: usize, range: RangeInclusive<usize>) -> Result<
     if range.contains(&value) {
         return Ok(value);
     }
-    Err(ApiError::invalid(format!("{name} is {value}, and must be from {} to {}", range.start(), range.end())))
+    Err(ApiError::invalid(format!(
+        "{name} is {value}, and must be from {} to {}",
+        range.start(),
+        range.end()
+    )))
 }
 
 /// Which part of a list is wanted.

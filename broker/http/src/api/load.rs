@@ -28,7 +28,9 @@ impl Samples {
         if kept.back().is_none_or(|(_, newest)| !Arc::ptr_eq(newest, now)) {
             kept.push_back((Instant::now(), now.clone()));
         }
-        let is_apart = |(seen, it): &(Instant, Arc<Snapshot>)| seen.elapsed() >= SHORTEST_WINDOW && !Arc::ptr_eq(it, now);
+        let is_apart = |(seen, it): &(Instant, Arc<Snapshot>)| {
+            seen.elapsed() >= SHORTEST_WINDOW && !Arc::ptr_eq(it, now)
+        };
         let older = kept.iter().rposition(is_apart)?;
         kept.drain(..older);
         kept.front().filter(|(seen, _)| seen.elapsed() <= LONGEST_WINDOW).map(|(_, it)| it.clone())
@@ -167,7 +169,12 @@ fn compare(session: &(dyn Session + 'static), earlier: &Snapshot, now: &Snapshot
         let times = times.since(requests_then.get(api).unwrap_or(&Histogram::default()));
         let ms = |fraction| times.quantile(fraction).map(|seconds| rounded(seconds * 1000.0));
         let per_second = window.rate(0, times.count());
-        (times.count() > 0).then(|| Requests { api: api.to_owned(), per_second, p50_ms: ms(0.5), p99_ms: ms(0.99) })
+        (times.count() > 0).then(|| Requests {
+            api: api.to_owned(),
+            per_second,
+            p50_ms: ms(0.5),
+            p99_ms: ms(0.99),
+        })
     });
     let topics = now.topics.iter().filter_map(|(name, topic)| {
         let then = earlier.topics.get(name).map(|it| it.traffic).unwrap_or_default();

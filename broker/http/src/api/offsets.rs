@@ -79,7 +79,10 @@ pub async fn at_time(
 }
 
 /// The size of each replica that its broker reports. As in Kafka, it takes Describe on the cluster.
-pub async fn sizes(session: &(dyn Session + 'static), topics: &[&TopicImage]) -> HashMap<(Place, NodeId), i64> {
+pub async fn sizes(
+    session: &(dyn Session + 'static),
+    topics: &[&TopicImage],
+) -> HashMap<(Place, NodeId), i64> {
     let mut sizes = HashMap::new();
     if topics.is_empty() || !session.may_describe_cluster() {
         return sizes;

@@ -44,7 +44,8 @@ fn header<'a>(request: &'a Request, name: &str) -> Option<&'a [u8]> {
 /// A site can point its own name at this address (DNS rebinding), and then counts as the same origin.
 fn check_host(request: &Request, names: &[String]) -> Result<(), ApiError> {
     let Some(host) = header(request, "host") else { return Ok(()) };
-    let authority = Authority::try_from(host).map_err(|_| ApiError::invalid("the Host header is malformed"))?;
+    let authority =
+        Authority::try_from(host).map_err(|_| ApiError::invalid("the Host header is malformed"))?;
     let name = authority.host().trim_end_matches('.').to_ascii_lowercase();
     let is_address = name.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>().is_ok();
     if is_address || name == "localhost" || names.contains(&name) {
@@ -68,7 +69,11 @@ fn check_site(request: &Request) -> Result<(), ApiError> {
     if is_own {
         return Ok(());
     }
-    Err(ApiError::new(StatusCode::FORBIDDEN, "CROSS_SITE_REQUEST", "requests from other web sites are refused"))
+    Err(ApiError::new(
+        StatusCode::FORBIDDEN,
+        "CROSS_SITE_REQUEST",
+        "requests from other web sites are refused",
+    ))
 }
 
 fn is_link_to_console(request: &Request) -> bool {

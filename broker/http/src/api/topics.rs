@@ -97,21 +97,22 @@ async fn survey(session: &(dyn Session + 'static), topics: &[Arc<TopicImage>]) -
     .await;
     let mut ranges = starts.into_iter().zip(ends);
     let detail = |topic: &TopicImage| {
-        let partitions = topic.partitions.iter().zip(0..).zip(&mut ranges).map(|((it, index), (start, end))| {
-            let replicas = it.replicas.iter().map(|&broker| Replica {
-                broker,
-                in_sync: it.isr.contains(&broker),
-                size_bytes: sizes.get(&((topic.name.to_string(), index), broker)).copied(),
+        let partitions =
+            topic.partitions.iter().zip(0..).zip(&mut ranges).map(|((it, index), (start, end))| {
+                let replicas = it.replicas.iter().map(|&broker| Replica {
+                    broker,
+                    in_sync: it.isr.contains(&broker),
+                    size_bytes: sizes.get(&((topic.name.to_string(), index), broker)).copied(),
+                });
+                Partition {
+                    partition: index,
+                    leader: Some(it.leader).filter(|&leader| leader != NO_LEADER),
+                    leader_epoch: it.leader_epoch,
+                    start_offset: start.ok(),
+                    end_offset: end.ok(),
+                    replicas: replicas.collect(),
+                }
             });
-            Partition {
-                partition: index,
-                leader: Some(it.leader).filter(|&leader| leader != NO_LEADER),
-                leader_epoch: it.leader_epoch,
-                start_offset: start.ok(),
-                end_offset: end.ok(),
-                replicas: replicas.collect(),
-            }
-        });
         let partitions: Vec<_> = partitions.collect();
         Detail { summary: summarize(topic, &partitions), configs: None, partitions }
     };
@@ -119,7 +120,8 @@ async fn survey(session: &(dyn Session + 'static), topics: &[Arc<TopicImage>]) -
 }
 
 fn summarize(topic: &TopicImage, partitions: &[Partition]) -> Summary {
-    let leader_size = |it: &Partition| it.replicas.iter().find(|one| Some(one.broker) == it.leader)?.size_bytes;
+    let leader_size =
+        |it: &Partition| it.replicas.iter().find(|one| Some(one.broker) == it.leader)?.size_bytes;
     Summary {
         name: topic.name.to_string(),
         id: topic.id.to_string(),

@@ -53,6 +53,7 @@ pub struct BrokerConfig {
     pub transactions: super::TransactionSettings,
     pub http: super::HttpSettings,
     pub logging: super::LoggingSettings,
+    pub access: super::AccessSettings,
     pub quorum: QuorumSettings,
     pub replication: ReplicationSettings,
     pub channels: super::Channels,
@@ -124,6 +125,7 @@ impl BrokerConfig {
             authorization: super::AuthorizationSettings::read(input)?,
             groups: GroupSettings::read(input)?,
             transactions: super::TransactionSettings::read(input),
+            access: super::AccessSettings::read(input)?,
             written: input.known.clone(),
         })
     }

@@ -15,6 +15,7 @@ pub struct HttpSettings {
     /// Whether the operator asked for this address.
     pub is_required: bool,
     pub is_secure: bool,
+    pub allowed_hosts: Vec<String>,
     pub page_limits: PageLimits,
 }
 
@@ -41,6 +42,7 @@ impl HttpSettings {
             address,
             is_required: input.is_set(LISTENER),
             is_secure,
+            allowed_hosts: input.list("http.allowed.hosts").into_iter().map(String::from).collect(),
             page_limits: PageLimits {
                 topics: input.number("http.metrics.max.topics"),
                 group_lags: input.number("http.metrics.max.group.lags"),

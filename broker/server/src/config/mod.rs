@@ -2,6 +2,7 @@
 //!
 //! `millrace_state::settings` defines each setting alone. This module checks how they fit together.
 
+mod access;
 mod authorization;
 mod broker;
 mod channels;
@@ -19,6 +20,7 @@ mod zookeeper;
 
 use std::path::{Path, PathBuf};
 
+pub use access::AccessSettings;
 pub use authorization::AuthorizationSettings;
 pub use broker::BrokerConfig;
 pub use channels::{Channel, Channels};

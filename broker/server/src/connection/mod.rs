@@ -20,6 +20,7 @@ use kafka_protocol::messages::ApiKey;
 use millrace_runtime::{self as runtime, timeout};
 use millrace_wire::WireError;
 use millrace_wire::frame::{HeadError, RequestHead, split_head};
+use millrace_wire::throttle::with_throttle;
 
 use frames::{Frame, Frames};
 use login::Lease;
@@ -29,6 +30,7 @@ use replies::Replies;
 use crate::caller::Caller;
 use crate::handlers::{self, Call, api_versions, fetch, produce};
 use crate::metrics::{self, Event, Kind};
+use crate::quotas::{Meters, Throttle, timed};
 use crate::shard::Shard;
 use crate::stream::Stream;
 
@@ -88,11 +90,11 @@ struct Connection<'a> {
     shard: &'a Rc<Shard>,
     socket: Stream,
     caller: Caller,
-    listener: Arc<str>,
     /// How long a reply may take to leave.
     patience: Duration,
     replies: Rc<Replies>,
     lease: Option<Lease<'a>>,
+    throttle: Throttle,
 }
 
 impl<'a> Connection<'a> {
@@ -112,8 +114,16 @@ impl<'a> Connection<'a> {
             }
         };
         let patience = duration(shard.node.config.connections_max_idle_ms);
-        let caller = Caller { principal, peer, listener: listener.clone() };
-        Ok(Self { shard, socket, caller, listener, patience, replies: Rc::default(), lease })
+        let caller = Caller { principal, peer, listener };
+        Ok(Self {
+            shard,
+            socket,
+            caller,
+            patience,
+            replies: Rc::default(),
+            lease,
+            throttle: Throttle::default(),
+        })
     }
 
     async fn run(&self) -> Closing {
@@ -153,31 +163,48 @@ impl<'a> Connection<'a> {
         if let Some(lease) = self.lease.as_ref().filter(|lease| lease.intercepts(head.api)) {
             return Box::pin(lease.renew(self, (head, frame), frames)).await;
         }
+        let meters = self.throttle.meters(self.shard, &self.caller, &head);
+        let meters = meters.as_deref();
         match head.api {
-            ApiKey::Produce => self.produce(head, frame).await,
-            ApiKey::Fetch => {
-                let request = millrace_wire::fetch::decode_request(&frame.bytes, head.version)?;
-                self.check_entries(request.topics.iter().map(|topic| topic.partitions.len()))?;
-                let RequestHead { version, correlation_id, .. } = head;
-                let is_followed = frame.is_followed;
-                drop((head, frame));
-                self.replies.all_sent().await;
-                let response = fetch::handle(
-                    self.shard,
-                    &self.caller,
-                    sessions,
-                    request,
-                    version,
-                    &self.socket,
-                    is_followed,
-                )
-                .await;
-                let bytes = response.framing_bytes();
-                let sending = response.send(correlation_id, version, &self.socket);
-                self.shard.memory.unsent.deliver(bytes, self.patience, sending).await
-            }
-            _ => Box::pin(self.other(head, frame)).await,
+            ApiKey::Produce => self.produce(head, frame, meters).await?,
+            ApiKey::Fetch => self.fetch(head, frame, sessions, meters).await?,
+            _ => Box::pin(self.other(head, frame, meters)).await?,
         }
+        match meters.filter(|meters| meters.is_muted()) {
+            Some(meters) => Box::pin(meters.sit_out(self.shard, &self.socket, self.patience)).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn fetch(
+        &self,
+        head: RequestHead,
+        frame: Frame,
+        sessions: &mut fetch::Sessions,
+        meters: Option<&Meters>,
+    ) -> Result<(), Closing> {
+        let mut request = millrace_wire::fetch::decode_request(&frame.bytes, head.version)?;
+        self.check_entries(request.topics.iter().map(|topic| topic.partitions.len()))?;
+        let RequestHead { version, correlation_id, .. } = head;
+        let is_followed = frame.is_followed;
+        drop((head, frame));
+        self.replies.all_sent().await;
+        let (shard, caller) = (self.shard, &self.caller);
+        let meters = meters.filter(|_| !fetch::is_from_follower(shard, caller, &request));
+        let mut response = match meters.and_then(Meters::fetch_allowance) {
+            Some(0) => fetch::withhold(shard, sessions, &request, version),
+            allowance => {
+                request.max_bytes = request.max_bytes.min(allowance.unwrap_or(i32::MAX));
+                let handling =
+                    fetch::handle(shard, caller, sessions, request, version, Some(&self.socket), is_followed);
+                timed(meters, handling).await
+            }
+        };
+        let bytes = response.framing_bytes();
+        response.throttle_ms =
+            meters.map_or(0, |it| it.settle(ApiKey::Fetch, bytes + response.records_bytes()));
+        let sending = response.send(correlation_id, version, &self.socket);
+        shard.memory.unsent.deliver(bytes, self.patience, sending).await
     }
 
     /// An entry takes tens of times its size on the wire to answer, so made-up ones must not fill the memory.
@@ -191,23 +218,25 @@ impl<'a> Connection<'a> {
         )))
     }
 
-    async fn produce(&self, head: RequestHead, frame: Frame) -> Result<(), Closing> {
+    async fn produce(&self, head: RequestHead, frame: Frame, meters: Option<&Meters>) -> Result<(), Closing> {
         let RequestHead { version, correlation_id, .. } = head;
         drop(head);
-        let began = runtime::polled_at();
+        let (began, bytes) = (runtime::polled_at(), frame.bytes.len());
         let request = millrace_wire::produce::decode_request(frame.bytes, version)?;
         self.check_entries(request.topics.iter().map(|topic| topic.partitions.len()))?;
-        let appending = produce::begin(self.shard, &self.caller, request, version).await;
+        let appending = timed(meters, produce::begin(self.shard, &self.caller, request, version)).await;
+        let throttle_ms = meters.map_or(0, |it| it.settle(ApiKey::Produce, bytes));
         let place = self.replies.take_place(appending.partition_count());
         // A task of its own gives the memory back even while the client leaves earlier replies unread.
         runtime::spawn(async move {
-            place.fill(appending.finish(frame.permit, correlation_id, version).await);
+            let reply = appending.finish(frame.permit, correlation_id, version).await;
+            place.fill(reply.map(|reply| with_throttle(reply, ApiKey::Produce, version, throttle_ms)));
             metrics::note_request(Kind::Api(ApiKey::Produce), runtime::polled_at() - began);
         });
         Ok(())
     }
 
-    async fn other(&self, head: RequestHead, frame: Frame) -> Result<(), Closing> {
+    async fn other(&self, head: RequestHead, frame: Frame, meters: Option<&Meters>) -> Result<(), Closing> {
         let RequestHead { api, version, correlation_id, .. } = head;
         let client_id =
             head.client_id.map_or_else(String::new, |id| String::from_utf8_lossy(&id).into_owned());
@@ -222,22 +251,16 @@ impl<'a> Connection<'a> {
         let earlier_sent = self.replies.all_sent();
         let patience = if permit.is_some() { PATIENCE_HOLDING_MEMORY } else { self.patience };
         timeout(patience, earlier_sent).await.ok_or_else(Closing::not_reading)?;
-        let call = Call {
-            shard: self.shard.clone(),
-            version,
-            client_id,
-            caller: self.caller.clone(),
-            listener: self.listener.clone(),
-        };
+        let call = Call { shard: self.shard.clone(), version, client_id, caller: self.caller.clone() };
         let permit = match permit {
             Some(permit) => Some((permit, self.shard.memory.room_to_decode(body.len()).await)),
             None => None,
         };
         let began = std::time::Instant::now();
-        let reply = handlers::dispatch(&call, api, correlation_id, body).await?;
+        let reply = timed(meters, handlers::dispatch(&call, api, correlation_id, body)).await?;
         metrics::note_request(Kind::Api(api), began.elapsed());
         drop(permit);
-        self.send(reply).await
+        self.send(with_throttle(reply, api, version, meters.map_or(0, |it| it.settle(api, 0)))).await
     }
 
     async fn send(&self, reply: Bytes) -> Result<(), Closing> {

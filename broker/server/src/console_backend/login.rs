@@ -52,7 +52,11 @@ struct Memory {
 impl Default for Logins {
     fn default() -> Self {
         let key = hmac::Key::generate(hmac::HMAC_SHA256, &ring::rand::SystemRandom::new());
-        Self { key: key.expect("the kernel gives random bytes"), memory: Mutex::default(), hashing: Arc::default() }
+        Self {
+            key: key.expect("the kernel gives random bytes"),
+            memory: Mutex::default(),
+            hashing: Arc::default(),
+        }
     }
 }
 
@@ -72,16 +76,22 @@ pub async fn log_in(context: &Arc<Context>, request: &Parts) -> Result<Caller, A
     if let Some(header) = request.headers.get(AUTHORIZATION).filter(|_| takes_passwords) {
         return by_password(context, header.as_bytes(), client.address.ip()).await.map(caller);
     }
-    if let (Some(certificate), Some(acceptor)) = (&client.certificate, context.tls.acceptor(HttpSettings::NAME)) {
+    if let (Some(certificate), Some(acceptor)) =
+        (&client.certificate, context.tls.acceptor(HttpSettings::NAME))
+    {
         let principal = acceptor.principal(Some(&certificate.as_slice().into()));
-        return principal.map(caller).map_err(|why| ApiError::new(StatusCode::FORBIDDEN, "LOGIN_FAILED", why));
+        return principal
+            .map(caller)
+            .map_err(|why| ApiError::new(StatusCode::FORBIDDEN, "LOGIN_FAILED", why));
     }
     // One open listener is not enough: it may be the brokers' own, on a network that clients can't reach.
     if doors(config).all(|listener| admits_anyone(config, listener)) {
         return Ok(caller(Principal::anonymous()));
     }
     Err(match takes_passwords {
-        true => ApiError::new(StatusCode::UNAUTHORIZED, "LOGIN_REQUIRED", "log in as a SASL user: curl -u USER"),
+        true => {
+            ApiError::new(StatusCode::UNAUTHORIZED, "LOGIN_REQUIRED", "log in as a SASL user: curl -u USER")
+        }
         false => ApiError::new(
             StatusCode::FORBIDDEN,
             "LOGIN_REQUIRED",
@@ -104,7 +114,8 @@ fn admits_anyone(config: &BrokerConfig, listener: &Listener) -> bool {
 async fn by_password(context: &Arc<Context>, header: &[u8], address: IpAddr) -> Result<Principal, ApiError> {
     let failed = |message| ApiError::new(StatusCode::UNAUTHORIZED, "LOGIN_FAILED", message);
     let login = basic_login(header).unwrap_or_default();
-    let (user, password) = login.split_once(':').ok_or_else(|| failed("the login is not Basic USER:PASSWORD"))?;
+    let (user, password) =
+        login.split_once(':').ok_or_else(|| failed("the login is not Basic USER:PASSWORD"))?;
     let logins = &context.logins;
     let digest = hmac::sign(&logins.key, login.as_bytes()).as_ref().to_vec();
     let attempt = Attempt { user: user.into(), password: password.into(), digest, network: network(address) };
@@ -123,7 +134,8 @@ async fn by_password(context: &Arc<Context>, header: &[u8], address: IpAddr) -> 
     let checking = tokio::task::spawn_blocking(move || {
         let _turn = turn;
         let principal = check_password(&context.config, &image, &attempt.user, &attempt.password);
-        let is_first_failure = context.logins.memory().note(attempt, principal.clone(), &image, Instant::now());
+        let is_first_failure =
+            context.logins.memory().note(attempt, principal.clone(), &image, Instant::now());
         if principal.is_none() {
             metrics::count(Event::FailedLogin);
         }

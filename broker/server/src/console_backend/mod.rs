@@ -65,7 +65,8 @@ impl api::Backend for Backend {
             }
             let node = self.context.node().ok_or_else(starting)?.clone();
             let caller = log_in(&self.context, request).await?;
-            Ok(Arc::new(Session { context: self.context.clone(), node, caller, jobs: self.jobs.clone() }) as _)
+            Ok(Arc::new(Session { context: self.context.clone(), node, caller, jobs: self.jobs.clone() })
+                as _)
         })
     }
 }
@@ -122,7 +123,12 @@ impl api::Session for Session {
         hosting::home::<Coordinator>(&self.image(), group).map(|(_, leader)| leader)
     }
 
-    fn exchange(&self, broker: NodeId, frame: Bytes, patience: Duration) -> BoxFuture<'_, Result<Bytes, String>> {
+    fn exchange(
+        &self,
+        broker: NodeId,
+        frame: Bytes,
+        patience: Duration,
+    ) -> BoxFuture<'_, Result<Bytes, String>> {
         let caller = self.caller.clone();
         let exchange = async move |shard: Rc<Shard>| match broker == shard.node.id {
             true => local::answer(shard, caller, frame).await,
@@ -150,6 +156,8 @@ impl api::Session for Session {
             seconds: it.seconds,
         };
         let measure = async move |shard| metrics::lag::measure(&shard, &committed).await;
-        Box::pin(async move { self.run(measure).await.into_iter().flatten().map(|it| it.map(shown)).collect() })
+        Box::pin(
+            async move { self.run(measure).await.into_iter().flatten().map(|it| it.map(shown)).collect() },
+        )
     }
 }

@@ -137,7 +137,7 @@ pub fn absence(name: &str) -> ErrorCode {
 
 /// Whether the broker is running, and has the listener that the caller came through.
 pub fn is_reachable(call: &Call, image: &Image, broker: NodeId) -> bool {
-    image.brokers.get(&broker).is_some_and(|it| !it.fenced && it.endpoint(&call.listener).is_some())
+    image.brokers.get(&broker).is_some_and(|it| !it.fenced && it.endpoint(&call.caller.listener).is_some())
 }
 
 /// Whom clients should send admin requests to. Every broker takes them, but this one may be on its way out.

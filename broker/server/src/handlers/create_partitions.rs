@@ -9,14 +9,23 @@ use millrace_state::metadata::{CONSUMER_OFFSETS_TOPIC, TRANSACTION_STATE_TOPIC};
 use millrace_wire::ErrorCode;
 
 use super::Call;
-use super::admin::{change_topics, error_fields, node_ids, once_each, unauthorized};
+use super::admin::{error_fields, node_ids, once_each, unauthorized};
+use super::mutations::mutate_topics;
+
+const FIRST_VERSION_WITH_QUOTA_ERROR: i16 = 3;
 
 pub async fn handle(call: &Call, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
     let CreatePartitionsRequest { topics, timeout_ms, validate_only, .. } = request;
     let (names, topics): (Vec<_>, Vec<_>) = once_each(topics, |topic| topic.name.clone()).into_iter().unzip();
     let command = |topics| Command::CreatePartitions { topics, validate_only };
-    let decided =
-        change_topics(call, topics.into_iter().map(|it| growth(call, it?)), timeout_ms, command).await;
+    let decided = mutate_topics(
+        call,
+        FIRST_VERSION_WITH_QUOTA_ERROR,
+        topics.into_iter().map(|it| growth(call, it?)),
+        timeout_ms,
+        command,
+    )
+    .await;
     let results = names.into_iter().zip(decided).map(|(name, decided)| {
         let (code, message) = error_fields(&decided);
         CreatePartitionsTopicResult::default()

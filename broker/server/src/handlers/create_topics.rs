@@ -12,9 +12,11 @@ use millrace_state::metadata::TopicImage;
 use millrace_wire::ErrorCode;
 
 use super::Call;
-use super::admin::{change_topics, error_fields, invalid_request, node_ids, once_each, unauthorized};
+use super::admin::{error_fields, invalid_request, node_ids, once_each, unauthorized};
+use super::mutations::mutate_topics;
 use crate::config::BrokerConfig;
 
+const FIRST_VERSION_WITH_QUOTA_ERROR: i16 = 6;
 const FIRST_VERSION_WITH_CONFIGS: i16 = 5;
 
 pub async fn handle(call: &Call, request: CreateTopicsRequest) -> CreateTopicsResponse {
@@ -27,7 +29,10 @@ pub async fn handle(call: &Call, request: CreateTopicsRequest) -> CreateTopicsRe
     });
     let command = |topics| Command::CreateTopics { topics, validate_only };
     let mut results = Vec::new();
-    for (name, decided) in names.into_iter().zip(change_topics(call, topics, timeout_ms, command).await) {
+    for (name, decided) in names
+        .into_iter()
+        .zip(mutate_topics(call, FIRST_VERSION_WITH_QUOTA_ERROR, topics, timeout_ms, command).await)
+    {
         let (code, message) = error_fields(&decided);
         let mut result =
             CreatableTopicResult::default().with_name(name).with_error_code(code).with_error_message(message);

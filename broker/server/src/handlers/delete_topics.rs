@@ -8,8 +8,10 @@ use millrace_state::controller::{Command, Refusal};
 use millrace_wire::{ErrorCode, TopicId, TopicRef};
 
 use super::Call;
-use super::admin::{change_topics, error_fields, invalid_request, once_each, topic_name, unauthorized};
+use super::admin::{error_fields, invalid_request, once_each, topic_name, unauthorized};
+use super::mutations::mutate_topics;
 
+const FIRST_VERSION_WITH_QUOTA_ERROR: i16 = 5;
 const FIRST_VERSION_WITH_DISABLED_ERROR: i16 = 3;
 
 /// A name, an id, or by mistake both or neither.
@@ -21,7 +23,14 @@ pub async fn handle(call: &Call, request: DeleteTopicsRequest) -> DeleteTopicsRe
     let asked = once_each(by_name.chain(by_either), Asked::clone);
     let named_twice = named_both_ways(call, asked.keys());
     let topics = asked.values().map(|topic| check(call, topic, &named_twice));
-    let decided = change_topics(call, topics, request.timeout_ms, Command::DeleteTopics).await;
+    let decided = mutate_topics(
+        call,
+        FIRST_VERSION_WITH_QUOTA_ERROR,
+        topics,
+        request.timeout_ms,
+        Command::DeleteTopics,
+    )
+    .await;
     let results = asked.into_keys().zip(decided).map(|((name, id), decided)| {
         let (code, message) = error_fields(&decided);
         let (name, id) = match decided {

@@ -29,7 +29,7 @@ pub async fn handle(call: &Call, request: DescribeClusterRequest) -> DescribeClu
     let image = call.shard.image();
     let brokers = image.brokers.values().filter(|broker| request.include_fenced_brokers || !broker.fenced);
     let brokers = brokers.filter_map(|broker| {
-        let endpoint = broker.endpoint(&call.listener)?;
+        let endpoint = broker.endpoint(&call.caller.listener)?;
         let described = DescribeClusterBroker::default()
             .with_broker_id(broker.id.into())
             .with_host(text(&endpoint.host))

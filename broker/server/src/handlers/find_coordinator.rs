@@ -74,7 +74,7 @@ pub(super) async fn with_topic<M: Machine>(call: &Call) -> Result<Arc<Image>, Pr
 
 fn address(call: &Call, image: &Image, leader: NodeId) -> Result<Coordinator, Problem> {
     let broker = image.brokers.get(&leader).filter(|broker| !broker.fenced);
-    let endpoint = broker.and_then(|broker| broker.endpoint(&call.listener)).ok_or(NOT_AVAILABLE)?;
+    let endpoint = broker.and_then(|broker| broker.endpoint(&call.caller.listener)).ok_or(NOT_AVAILABLE)?;
     Ok(Coordinator::default()
         .with_node_id(leader.into())
         .with_host(endpoint.host.clone().into())

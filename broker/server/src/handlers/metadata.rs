@@ -144,7 +144,8 @@ fn first_use(call: &Call, name: &str) -> Option<NewTopic> {
 }
 
 fn brokers(call: &Call, image: &Image) -> Vec<MetadataResponseBroker> {
-    let brokers = image.live_brokers().filter_map(|broker| Some((broker, broker.endpoint(&call.listener)?)));
+    let brokers =
+        image.live_brokers().filter_map(|broker| Some((broker, broker.endpoint(&call.caller.listener)?)));
     let brokers = brokers.map(|(broker, endpoint)| {
         MetadataResponseBroker::default()
             .with_node_id(broker.id.into())

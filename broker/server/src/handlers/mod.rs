@@ -1,5 +1,6 @@
 //! One file per API. Produce and Fetch have their own codecs, and the connection calls them directly.
 
+mod access;
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
 pub mod admin;
@@ -14,7 +15,6 @@ mod create_topics;
 mod delete_groups;
 mod delete_records;
 mod delete_topics;
-mod describe_acls;
 mod describe_cluster;
 mod describe_groups;
 mod describe_log_dirs;
@@ -35,6 +35,7 @@ mod list_offsets;
 mod list_partition_reassignments;
 mod list_transactions;
 mod metadata;
+mod mutations;
 mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
@@ -49,7 +50,6 @@ pub mod verification;
 mod write_txn_markers;
 
 use std::rc::Rc;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
@@ -66,8 +66,6 @@ pub struct Call {
     pub version: i16,
     pub client_id: String,
     pub caller: Caller,
-    /// The name of the listener that accepted the connection.
-    pub listener: Arc<str>,
 }
 
 /// Answers a request with a whole frame.
@@ -76,17 +74,22 @@ pub async fn dispatch(call: &Call, api: ApiKey, correlation_id: i32, body: Bytes
     match api {
         ApiKey::AddOffsetsToTxn => asked.answer(add_offsets_to_txn::handle).await,
         ApiKey::AddPartitionsToTxn => asked.answer(add_partitions_to_txn::handle).await,
+        ApiKey::AlterClientQuotas => asked.answer(access::quotas::alter).await,
         ApiKey::AlterConfigs => asked.answer(configs::alter::replace).await,
         ApiKey::AlterPartitionReassignments => asked.answer(alter_partition_reassignments::handle).await,
+        ApiKey::AlterUserScramCredentials => asked.answer(access::users::alter).await,
         ApiKey::ApiVersions => asked.answer(api_versions::handle).await,
         ApiKey::ConsumerGroupDescribe => asked.answer(consumer_group_describe::handle).await,
         ApiKey::ConsumerGroupHeartbeat => asked.answer(consumer_group_heartbeat::handle).await,
+        ApiKey::CreateAcls => asked.answer(access::acls::create).await,
         ApiKey::CreatePartitions => asked.answer(create_partitions::handle).await,
         ApiKey::CreateTopics => asked.answer(create_topics::handle).await,
+        ApiKey::DeleteAcls => asked.answer(access::acls::delete).await,
         ApiKey::DeleteGroups => asked.answer(delete_groups::handle).await,
         ApiKey::DeleteRecords => asked.answer(delete_records::handle).await,
         ApiKey::DeleteTopics => asked.answer(delete_topics::handle).await,
-        ApiKey::DescribeAcls => asked.answer(describe_acls::handle).await,
+        ApiKey::DescribeAcls => asked.answer(access::acls::describe).await,
+        ApiKey::DescribeClientQuotas => asked.answer(access::quotas::describe).await,
         ApiKey::DescribeCluster => asked.answer(describe_cluster::handle).await,
         ApiKey::DescribeConfigs => asked.answer(configs::describe::handle).await,
         ApiKey::DescribeGroups => asked.answer(describe_groups::handle).await,
@@ -95,6 +98,7 @@ pub async fn dispatch(call: &Call, api: ApiKey, correlation_id: i32, body: Bytes
         ApiKey::DescribeQuorum => asked.answer(describe_quorum::handle).await,
         ApiKey::DescribeTopicPartitions => asked.answer(describe_topic_partitions::handle).await,
         ApiKey::DescribeTransactions => asked.answer(describe_transactions::handle).await,
+        ApiKey::DescribeUserScramCredentials => asked.answer(access::users::describe).await,
         ApiKey::ElectLeaders => asked.answer(elect_leaders::handle).await,
         ApiKey::EndTxn => asked.answer(end_txn::handle).await,
         ApiKey::FindCoordinator => asked.answer(find_coordinator::handle).await,

@@ -11,6 +11,7 @@ use millrace_state::metadata::{Image, NodeId};
 
 use super::cached::Cached;
 use crate::config::BrokerConfig;
+use crate::console_backend::Logins;
 use crate::control::Control;
 use crate::metrics::Gatherer;
 use crate::node::Node;
@@ -22,6 +23,7 @@ const LAG_LIFE: Duration = Duration::from_secs(1);
 pub struct Context {
     pub config: BrokerConfig,
     pub tls: Arc<Contexts>,
+    pub logins: Logins,
     control: OnceLock<Control>,
     node_id: OnceLock<NodeId>,
     /// Set once the node serves. A controller alone has no `Node`.
@@ -38,6 +40,7 @@ impl Context {
         Arc::new(Self {
             config,
             tls,
+            logins: Logins::default(),
             control: OnceLock::new(),
             node_id: OnceLock::new(),
             serving: OnceLock::new(),

@@ -18,7 +18,7 @@ pub use self::context::Context;
 use crate::config::{Address, HttpSettings};
 use crate::descriptors::Descriptors;
 use crate::tls::Contexts;
-use crate::{listeners, logging};
+use crate::{console_backend, listeners, logging};
 
 const BACKLOG: i32 = 128;
 const HELPER_THREADS: usize = 4;
@@ -29,6 +29,7 @@ fn router(context: &Arc<Context>) -> Router {
         .route("/readyz", get(health::readiness))
         .route("/metrics", get(scrape::answer))
         .with_state(context.clone())
+        .merge(console_backend::router(context))
 }
 
 /// Starts the thread, unless the listener is off or its default address can't be had.

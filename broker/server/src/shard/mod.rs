@@ -28,6 +28,7 @@ pub use view::{PlacedTopic, View};
 
 use crate::complaints::Complaints;
 use crate::connection::RequestMemory;
+use crate::console_backend::Peers;
 use crate::control::Control;
 use crate::coordinator::Coordinators;
 use crate::handlers::verification::Verifications;
@@ -50,6 +51,7 @@ pub struct Shard {
     pub transactions: Transactions,
     pub replication: Rc<Replication>,
     pub verifications: Verifications,
+    pub console_peers: Peers,
     view: RefCell<Arc<View>>,
     /// Held while partitions are opened, given their roles, or removed.
     changing_partitions: tokio::sync::Mutex<()>,
@@ -80,6 +82,7 @@ impl Shard {
             memory: RequestMemory::new(&node),
             replication: Replication::new(&node),
             verifications: Verifications::default(),
+            console_peers: Peers::default(),
             journals: journals::Journals::new(&node),
             rooms: disk_faults::rooms(&node),
             starved: RefCell::default(),
@@ -134,6 +137,10 @@ impl Shard {
 
     pub fn image(&self) -> Arc<Image> {
         self.view.borrow().image.clone()
+    }
+
+    pub fn has_quotas(&self) -> bool {
+        !self.view.borrow().image.quotas.is_empty()
     }
 
     /// Ends once every shard has applied the image at `position`, and opened or removed its partitions.

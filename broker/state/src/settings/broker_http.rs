@@ -1,7 +1,7 @@
 //! Settings of the HTTP listener and of the process's own log.
 
 use super::setting::{Allowed, Section, Support, key};
-use super::value::Kind::{Int, String};
+use super::value::Kind::{Int, List, String};
 
 pub(super) const SECTIONS: &[Section] = &[Section {
     title: "HTTP and logging",
@@ -10,6 +10,10 @@ pub(super) const SECTIONS: &[Section] = &[Section {
         key("http.listener", String, "127.0.0.1:9644").doc(
             "`HOST:PORT` or `https://HOST:PORT` for metrics, health checks and the console. Empty turns it off. \
              If it is unset and the port is taken, the node warns and goes on without it.",
+        ),
+        key("http.allowed.hosts", List, "").doc(
+            "Names under which browsers may reach the console and the API, besides IP addresses, `localhost`, \
+             the machine's name and the listeners' hosts.",
         ),
         key("http.metrics.max.topics", Int, "1000")
             .at_least(0)

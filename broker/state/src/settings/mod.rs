@@ -3,6 +3,7 @@
 //! The tables are the one source for validation, DescribeConfigs and `docs/configuration.md`.
 
 mod broker;
+mod broker_access;
 mod broker_authorization;
 mod broker_cluster;
 mod broker_connections;
@@ -39,6 +40,7 @@ pub static BROKER: LazyLock<Table> = LazyLock::new(|| {
         broker_connections::SECTIONS,
         broker_cluster::SECTIONS,
         broker_transactions::SECTIONS,
+        broker_access::SECTIONS,
         broker_http::SECTIONS,
         broker_tls::SECTIONS,
         broker_sasl::SECTIONS,

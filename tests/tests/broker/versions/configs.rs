@@ -1,8 +1,7 @@
 //! The APIs that read and change settings.
 
-use kafka_protocol::messages::DescribeAclsRequest;
 use millrace_tests::configs::{self, SET, TOPIC};
-use millrace_tests::{Broker, Client, ErrorCode, text};
+use millrace_tests::{Broker, Client, text};
 
 pub fn describe(_: &Broker, client: &mut Client, version: i16) {
     let topic = client.create_topic(&format!("v{version}"), 1, &[("retention.ms", "5000")]);
@@ -30,9 +29,4 @@ pub fn edit(_: &Broker, client: &mut Client, version: i16) {
     let request = configs::edit((TOPIC, &topic.name), &[(SET, "retention.ms", "5000")]);
     assert_eq!(client.call(&request, version).responses[0].error_code, 0);
     assert_eq!(client.config_value((TOPIC, &topic.name), "retention.ms"), "5000");
-}
-
-pub fn describe_acls(_: &Broker, client: &mut Client, version: i16) {
-    let response = client.call(&DescribeAclsRequest::default(), version);
-    assert_eq!(response.error_code, ErrorCode::SecurityDisabled.code());
 }

@@ -1,5 +1,6 @@
 //! Every served version of every API, through a codec that the broker does not use for its hot paths.
 
+mod access;
 mod configs;
 mod data;
 mod groups;
@@ -52,7 +53,13 @@ const CASES: &[(ApiKey, Case)] = &[
     (ApiKey::WriteTxnMarkers, markers::write_txn_markers),
     (ApiKey::DescribeProducers, markers::describe_producers),
     (ApiKey::DescribeLogDirs, data::describe_log_dirs),
-    (ApiKey::DescribeAcls, configs::describe_acls),
+    (ApiKey::DescribeAcls, access::acls),
+    (ApiKey::CreateAcls, access::acls),
+    (ApiKey::DeleteAcls, access::acls),
+    (ApiKey::DescribeClientQuotas, access::quotas),
+    (ApiKey::AlterClientQuotas, access::quotas),
+    (ApiKey::DescribeUserScramCredentials, access::users),
+    (ApiKey::AlterUserScramCredentials, access::users),
     (ApiKey::DescribeConfigs, configs::describe),
     (ApiKey::AlterConfigs, configs::replace),
     (ApiKey::IncrementalAlterConfigs, configs::edit),

@@ -49,7 +49,8 @@ pub async fn describe(
     coordinator: NodeId,
     ids: &[GroupId],
 ) -> Result<Vec<Result<Membership, ApiError>>, ApiError> {
-    let is_absent = |code| [ErrorCode::GroupIdNotFound.code(), ErrorCode::UnsupportedVersion.code()].contains(&code);
+    let is_absent =
+        |code| [ErrorCode::GroupIdNotFound.code(), ErrorCode::UnsupportedVersion.code()].contains(&code);
     let mut found = HashMap::new();
     let request = DescribeGroupsRequest::default().with_groups(ids.to_vec());
     for group in session.ask(coordinator, 6, request).await?.groups {
@@ -58,7 +59,8 @@ pub async fn describe(
             found.insert(group.group_id.clone(), checked.map(|()| of_classic(group)));
         }
     }
-    let others: Vec<_> = ids.iter().filter(|id| !id.is_empty() && !found.contains_key(*id)).cloned().collect();
+    let others: Vec<_> =
+        ids.iter().filter(|id| !id.is_empty() && !found.contains_key(*id)).cloned().collect();
     if !others.is_empty() {
         let request = ConsumerGroupDescribeRequest::default().with_group_ids(others);
         for group in session.ask(coordinator, 0, request).await?.groups {
@@ -107,7 +109,12 @@ fn of_classic(group: classic::DescribedGroup) -> Membership {
 fn assigned(mut bytes: Bytes) -> Option<Vec<Assigned>> {
     bytes.try_get_i16().ok()?;
     let topics = decode_embedded::<ConsumerProtocolAssignment>(bytes, 0).ok()?.assigned_partitions;
-    Some(topics.into_iter().map(|it| Assigned { topic: it.topic.to_string(), partitions: it.partitions }).collect())
+    Some(
+        topics
+            .into_iter()
+            .map(|it| Assigned { topic: it.topic.to_string(), partitions: it.partitions })
+            .collect(),
+    )
 }
 
 fn of_consumer(group: consumer::DescribedGroup) -> Membership {

@@ -75,7 +75,8 @@ pub async fn list(
     for group in page.items.iter_mut().filter(|group| may_describe(&group.id)) {
         by_coordinator.entry(group.coordinator).or_default().push(group);
     }
-    let filling: Vec<_> = by_coordinator.into_iter().map(|(at, groups)| fill(&*session, at, groups)).collect();
+    let filling: Vec<_> =
+        by_coordinator.into_iter().map(|(at, groups)| fill(&*session, at, groups)).collect();
     join_all(filling).await;
     Ok(Json(Listing { groups: page.items, total: page.total, next: page.next, errors }))
 }
@@ -123,7 +124,8 @@ async fn inspect(
 ) -> Result<Vec<Inspection>, ApiError> {
     let ids: Vec<_> = ids.into_iter().map(|id| GroupId(StrBytes::from_string(id))).collect();
     let (members, offsets) =
-        join(members::describe(session, coordinator, &ids), progress::measure(session, coordinator, &ids)).await;
+        join(members::describe(session, coordinator, &ids), progress::measure(session, coordinator, &ids))
+            .await;
     Ok(members?.into_iter().zip(offsets?).collect())
 }
 

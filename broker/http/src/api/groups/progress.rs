@@ -39,7 +39,8 @@ pub async fn measure(
             let Some(&id) = image.topic_ids.get(topic.name.as_str()) else { continue };
             topic.partitions.sort_by_key(|it| it.partition_index);
             for it in topic.partitions.iter().filter(|it| it.committed_offset >= 0) {
-                committed.push((TopicPartition { topic: id, partition: it.partition_index }, it.committed_offset));
+                committed
+                    .push((TopicPartition { topic: id, partition: it.partition_index }, it.committed_offset));
                 offsets.push(Progress {
                     topic: topic.name.to_string(),
                     partition: it.partition_index,

@@ -48,11 +48,14 @@ struct Header<'a> {
 
 pub fn parse(body: &[u8]) -> Result<Vec<NewRecord>, ApiError> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    let Body { records } = serde_json::from_slice(body)
-        .map_err(|why| ApiError::invalid(format!("the body is not JSON like {{\"records\": [...]}}: {why}")))?;
+    let Body { records } = serde_json::from_slice(body).map_err(|why| {
+        ApiError::invalid(format!("the body is not JSON like {{\"records\": [...]}}: {why}"))
+    })?;
     within("the number of records", records.len(), 0..=MAX_RECORDS)?;
     let parsed = records.into_iter().enumerate();
-    parsed.map(|(nth, it)| record(it).map_err(|why| ApiError::invalid(format!("record {nth}: {why}")))).collect()
+    parsed
+        .map(|(nth, it)| record(it).map_err(|why| ApiError::invalid(format!("record {nth}: {why}"))))
+        .collect()
 }
 
 fn record(json: &RawValue) -> Result<NewRecord, String> {

@@ -27,7 +27,9 @@ pub fn encode(bytes: Option<&[u8]>, wanted: Encoding) -> (Option<Content>, Optio
     let Some(bytes) = bytes else { return (None, None) };
     let is_binary = |letter: char| letter.is_control() && !matches!(letter, '\t' | '\n' | '\r');
     let text = str::from_utf8(bytes).ok().filter(|it| wanted != Encoding::Base64 && !it.contains(is_binary));
-    let Some(text) = text else { return (Some(Content::Quoted(STANDARD.encode(bytes))), Some(Encoding::Base64)) };
+    let Some(text) = text else {
+        return (Some(Content::Quoted(STANDARD.encode(bytes))), Some(Encoding::Base64));
+    };
     if wanted == Encoding::Json
         && let Ok(json) = serde_json::from_str::<Box<RawValue>>(text)
         && json.get().len() == text.len()

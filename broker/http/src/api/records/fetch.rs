@@ -34,8 +34,10 @@ impl Fetcher<'_> {
         let share = (FETCH_BYTES / from.len().max(1)).min(partition_bytes).max(MIN_PARTITION_BYTES);
         let by_leader = self.by_leader(from, share)?;
         let max_bytes = FETCH_BYTES / by_leader.len().max(1);
-        let asking: Vec<_> =
-            by_leader.into_iter().map(|(leader, it)| self.ask(leader, it, max_bytes, Duration::ZERO)).collect();
+        let asking: Vec<_> = by_leader
+            .into_iter()
+            .map(|(leader, it)| self.ask(leader, it, max_bytes, Duration::ZERO))
+            .collect();
         Ok(try_join_all(asking).await?.into_iter().flatten().collect())
     }
 

@@ -128,17 +128,23 @@ fn decode((answer, batches): &Fetched, position: &Position, bounds: Bounds) -> R
 }
 
 /// Moves each position past what is returned. The first record is returned whatever its size.
-pub fn merge(mut fetched: Vec<Fetched>, positions: &mut [Position], bounds: Bounds) -> Result<Vec<Shown>, ApiError> {
+pub fn merge(
+    mut fetched: Vec<Fetched>,
+    positions: &mut [Position],
+    bounds: Bounds,
+) -> Result<Vec<Shown>, ApiError> {
     fetched.retain(|(_, batches)| !batches.is_empty());
     // Each partition may decode more than its even share, so that an uneven topic still fills the answer.
     let parts = fetched.len().div_ceil(4).max(1);
-    let share = Bounds { records: bounds.records.div_ceil(parts), bytes: bounds.bytes.div_ceil(parts), ..bounds };
+    let share =
+        Bounds { records: bounds.records.div_ceil(parts), bytes: bounds.bytes.div_ceil(parts), ..bounds };
     let (mut queues, mut decoded_bytes) = (Vec::new(), 0);
     for fetched in &fetched {
         let Some(at) = positions.iter().position(|it| it.partition == fetched.0.index) else { continue };
         let decoded = decode(fetched, &positions[at], share).map_err(|why| {
             let Position { partition, next_offset, .. } = positions[at];
-            let message = format!("the batch at offset {next_offset} of partition {partition} is damaged: {why}");
+            let message =
+                format!("the batch at offset {next_offset} of partition {partition} is damaged: {why}");
             ApiError::kafka(ErrorCode::CorruptMessage, message)
         })?;
         decoded_bytes += decoded.records.iter().map(|record| record.bytes).sum::<usize>();
@@ -150,7 +156,8 @@ pub fn merge(mut fetched: Vec<Fetched>, positions: &mut [Position], bounds: Boun
     let head = |nth: usize, decoded: &Decoded| {
         decoded.records.front().map(|first| Reverse((first.timestamp, first.partition, nth)))
     };
-    let mut heads: BinaryHeap<_> = queues.iter().enumerate().filter_map(|(nth, it)| head(nth, &it.1)).collect();
+    let mut heads: BinaryHeap<_> =
+        queues.iter().enumerate().filter_map(|(nth, it)| head(nth, &it.1)).collect();
     let (mut merged, mut bytes) = (Vec::new(), 0);
     while let Some(Reverse((.., nth))) = heads.pop() {
         let (at, decoded) = &mut queues[nth];
@@ -160,7 +167,9 @@ pub fn merge(mut fetched: Vec<Fetched>, positions: &mut [Position], bounds: Boun
         }
         merged.extend(decoded.records.pop_front());
         // What this partition has beyond the decoded part may be older than the others' next records.
-        if decoded.records.is_empty() && decoded.scanned_to < positions[*at].end_offset.min(positions[*at].until) {
+        if decoded.records.is_empty()
+            && decoded.scanned_to < positions[*at].end_offset.min(positions[*at].until)
+        {
             break;
         }
         heads.extend(head(nth, decoded));

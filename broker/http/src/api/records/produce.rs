@@ -112,16 +112,19 @@ async fn send(
     let mut places = Vec::new();
     for record in records {
         let by_key = || record.key.as_ref().map_or(for_keyless, |key| partition_for_key(key, count));
-        let (index, timestamp) = (record.partition.unwrap_or_else(by_key), record.timestamp.unwrap_or(now_ms));
+        let (index, timestamp) =
+            (record.partition.unwrap_or_else(by_key), record.timestamp.unwrap_or(now_ms));
         if !(0..count).contains(&index) {
             leader(&topic, index)?;
         }
         let builder = builders.entry(index).or_insert_with(|| BatchBuilder::new(Compression::None));
         places.push((index, i64::from(builder.record_count()), timestamp));
-        let headers: Vec<_> = record.headers.iter().map(|(key, value)| (&key[..], value.as_deref())).collect();
+        let headers: Vec<_> =
+            record.headers.iter().map(|(key, value)| (&key[..], value.as_deref())).collect();
         builder.push(timestamp, record.key.as_deref(), record.value.as_deref(), &headers);
     }
-    let batches: BTreeMap<_, _> = builders.into_iter().map(|(at, it)| (at, it.finish(None).freeze())).collect();
+    let batches: BTreeMap<_, _> =
+        builders.into_iter().map(|(at, it)| (at, it.finish(None).freeze())).collect();
     session.charge(Flow::Produced, batches.values().map(Bytes::len).sum());
     let results = deliver(session, &topic, batches).await;
     let outcome = |(partition, nth, timestamp): (i32, i64, i64)| match &results[&partition] {
@@ -142,11 +145,13 @@ async fn find_or_create(session: &(dyn Session + 'static), name: &str) -> Result
         found => return found,
     }
     let asked = MetadataRequestTopic::default().with_name(Some(topic_name(name)));
-    let request = MetadataRequest::default().with_topics(Some(vec![asked])).with_allow_auto_topic_creation(true);
+    let request =
+        MetadataRequest::default().with_topics(Some(vec![asked])).with_allow_auto_topic_creation(true);
     let answer = session.ask(session.broker_id(), 12, request).await?;
     match answer.topics.first().and_then(|topic| ErrorCode::try_from_code(topic.error_code)) {
         Some(code @ ErrorCode::TopicAuthorizationFailed) => {
-            let message = format!("topic {name:?} does not exist, and {} may not create it", session.principal());
+            let message =
+                format!("topic {name:?} does not exist, and {} may not create it", session.principal());
             Err(ApiError::kafka(code, message))
         }
         Some(code) if !code.is_retriable() => {
@@ -194,7 +199,8 @@ async fn append(
 ) -> Results {
     let indexes: Vec<_> = batches.iter().map(|(index, _)| *index).collect();
     let topics = &[OutgoingTopic { topic: TopicRef::Name(topic.name.clone()), batches }];
-    let request = Outgoing { transactional_id: None, acks: -1, timeout_ms: TIMEOUT.as_millis() as i32, topics };
+    let request =
+        Outgoing { transactional_id: None, acks: -1, timeout_ms: TIMEOUT.as_millis() as i32, topics };
     let head = head(ApiKey::Produce, VERSION);
     let frame = produce::encode_request(&head, &request).concat().into();
     let answer = session.send(leader, &head, frame, TIMEOUT).await;
@@ -203,12 +209,15 @@ async fn append(
     let answered: BTreeMap<_, _> = partitions.map(|it| (it.index, it)).collect();
     let result = |index| {
         answer.as_ref().map_err(ApiError::clone)?;
-        let &found = answered.get(&index).ok_or_else(|| ApiError::unreachable(leader, "it left out a partition"))?;
+        let &found =
+            answered.get(&index).ok_or_else(|| ApiError::unreachable(leader, "it left out a partition"))?;
         let subject = format!("the records for {}-{index}", topic.name);
         let why = found.record_errors.first().map(|(_, why)| why).or(found.error_message.as_ref());
         match (found.error, why.filter(|_| found.error != Some(ErrorCode::TopicAuthorizationFailed))) {
             (None, _) => Ok(found.clone()),
-            (Some(code), Some(why)) => Err(ApiError::kafka(code, format!("broker {leader} refused {subject}: {why}"))),
+            (Some(code), Some(why)) => {
+                Err(ApiError::kafka(code, format!("broker {leader} refused {subject}: {why}")))
+            }
             (Some(code), None) => Err(ApiError::refused(code, leader, subject)),
         }
     };

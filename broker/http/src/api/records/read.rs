@@ -101,7 +101,8 @@ pub async fn read(
         }
         let ms = pauses.next().filter(|_| is_passing(&error)).ok_or(error)?;
         if !reading.positions.is_empty() {
-            start = Start::Cursor(reading.positions.iter().map(|it| (it.partition, it.next_offset)).collect());
+            start =
+                Start::Cursor(reading.positions.iter().map(|it| (it.partition, it.next_offset)).collect());
         }
         tokio::time::sleep(Duration::from_millis(ms)).await;
     }
@@ -182,7 +183,11 @@ impl Reading<'_> {
         if bytes > bounds.bytes && !self.records.is_empty() {
             return Ok(false);
         }
-        self.bounds = Bounds { records: bounds.records - records.len(), bytes: bounds.bytes.saturating_sub(bytes), ..bounds };
+        self.bounds = Bounds {
+            records: bounds.records - records.len(),
+            bytes: bounds.bytes.saturating_sub(bytes),
+            ..bounds
+        };
         self.positions = positions;
         self.records.extend(records);
         Ok(self.bounds.records > 0 && self.bounds.bytes > 0)

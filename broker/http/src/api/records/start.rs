@@ -35,7 +35,9 @@ impl Start {
             (Some(offset), None, None) => match offset.parse::<i64>() {
                 Ok(offset @ 0..) => Ok(Self::Offset(offset)),
                 Ok(back) => Ok(Self::BeforeEnd(back.saturating_neg())),
-                Err(_) => Err(ApiError::invalid(format!("offset is {offset:?}, not a number, earliest or latest"))),
+                Err(_) => {
+                    Err(ApiError::invalid(format!("offset is {offset:?}, not a number, earliest or latest")))
+                }
             },
             (None, Some(time), None) => parse_time(time).map(Self::Time),
             (None, None, Some(cursor)) => parse_cursor("cursor", cursor).map(Self::Cursor),
@@ -100,7 +102,14 @@ pub async fn locate(
             Start::Cursor(cursor) => cursor[&partition].min(end_offset),
         };
         let first_offset = wanted.max(start_offset);
-        Ok(Position { partition, start_offset, end_offset, first_offset, next_offset: first_offset, until: i64::MAX })
+        Ok(Position {
+            partition,
+            start_offset,
+            end_offset,
+            first_offset,
+            next_offset: first_offset,
+            until: i64::MAX,
+        })
     };
     indexes.iter().enumerate().map(position).collect()
 }

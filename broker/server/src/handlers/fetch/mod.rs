@@ -40,14 +40,34 @@ const MAX_RESPONSE_BYTES: usize = 1 << 30;
 /// By slot, in the order of the response. `None` only while a read is under way.
 type Readings = IndexMap<usize, Option<Result<Reading, ErrorCode>>, foldhash::fast::RandomState>;
 
-/// `is_followed` says that another request has come behind this one.
+/// Whether a broker replicates by this request. Anyone can claim to.
+pub fn is_from_follower(shard: &Shard, caller: &Caller, request: &Request) -> bool {
+    let reader = Reader::Follower { id: request.replica_id, broker_epoch: request.replica_epoch };
+    request.replica_id >= 0 && Clearance::new(&shard.node.config, &shard.view(), caller, reader).is_broker()
+}
+
+/// The answer to a client that is over its quota. It names no partition, and an existing session goes on.
+pub fn withhold(shard: &Shard, sessions: &mut Sessions, request: &Request, version: i16) -> Response {
+    match sessions.open(shard, request, version >= FIRST_VERSION_WITH_TOPIC_IDS, || false) {
+        // A new session would have to tell of all its partitions.
+        Ok(_) if request.session_epoch <= 0 => Response::default(),
+        Ok(session) => {
+            let response = Response { session_id: session.id, ..Response::default() };
+            sessions.keep(session);
+            response
+        }
+        Err(code) => Response { error: Some(code), ..Response::default() },
+    }
+}
+
+/// `is_followed` says that another request has come behind this one. Without a `socket`, only time ends a wait.
 pub async fn handle(
     shard: &Rc<Shard>,
     caller: &Caller,
     sessions: &mut Sessions,
     request: Request,
     version: i16,
-    socket: &Stream,
+    socket: Option<&Stream>,
     is_followed: bool,
 ) -> Response {
     let reader = match request.replica_id {
@@ -57,8 +77,7 @@ pub async fn handle(
         _ => Reader::Consumer,
     };
     let is_follower = matches!(reader, Reader::Follower { .. });
-    let is_proven =
-        || is_follower && Clearance::new(&shard.node.config, &shard.view(), caller, reader).is_broker();
+    let is_proven = || is_from_follower(shard, caller, &request);
     let mut session = match sessions.open(shard, &request, version >= FIRST_VERSION_WITH_TOPIC_IDS, is_proven)
     {
         Ok(session) => session,
@@ -94,10 +113,11 @@ pub async fn handle(
         let news = session.watch.news().map(Some);
         // A follower with more partitions to ask for sends a request behind its fetch, to end the wait.
         let interrupted = async {
-            match is_follower {
-                true if is_followed => {}
-                true => socket.readable().await,
-                false => socket.hung_up().await,
+            match socket {
+                None => std::future::pending().await,
+                Some(_) if is_follower && is_followed => {}
+                Some(socket) if is_follower => socket.readable().await,
+                Some(socket) => socket.hung_up().await,
             }
             None
         };

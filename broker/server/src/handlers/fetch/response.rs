@@ -3,10 +3,13 @@
 
 use std::io::{self, IoSlice};
 
-use millrace_log::Slice;
-use millrace_runtime::File;
+use bytes::Bytes;
+use kafka_protocol::messages::ApiKey;
+use millrace_log::{Disk, Slice};
+use millrace_runtime::{File, RingDisk};
 use millrace_wire::ErrorCode;
-use millrace_wire::fetch::{TopicResponse, encode_response};
+use millrace_wire::fetch::{Framing, TopicResponse, encode_response};
+use millrace_wire::throttle::with_throttle;
 
 use super::lease::Lease;
 use crate::stream::Stream;
@@ -15,6 +18,7 @@ use crate::stream::Stream;
 pub struct Response {
     pub error: Option<ErrorCode>,
     pub session_id: i32,
+    pub throttle_ms: i32,
     pub topics: Vec<TopicResponse>,
     /// For each partition that has records, in order.
     pub records: Vec<Slice<File>>,
@@ -28,8 +32,42 @@ impl Response {
         self.topics.iter().map(|topic| (1 + topic.partitions.len()) * ENTRY_BYTES).sum()
     }
 
+    pub fn records_bytes(&self) -> usize {
+        self.records.iter().map(|records| records.len() as usize).sum()
+    }
+
+    fn framing(&self, correlation_id: i32, version: i16) -> Framing {
+        let Framing { bytes, gaps } =
+            encode_response(correlation_id, version, self.error, self.session_id, &self.topics);
+        Framing { bytes: with_throttle(bytes, ApiKey::Fetch, version, self.throttle_ms), gaps }
+    }
+
+    /// The whole response in memory, for a reader inside the process.
+    pub async fn into_frame(self, correlation_id: i32, version: i16) -> io::Result<Bytes> {
+        let framing = self.framing(correlation_id, version);
+        let mut frame = Vec::with_capacity(framing.bytes.len() + self.records_bytes());
+        let mut framed = 0;
+        for (&gap, records) in framing.gaps.iter().zip(&self.records) {
+            frame.extend_from_slice(&framing.bytes[framed..gap]);
+            framed = gap;
+            let bytes = match records {
+                Slice::Empty => Bytes::new(),
+                Slice::Memory(bytes) => bytes.clone(),
+                Slice::File { file, position, len } => {
+                    RingDisk.read_at(file, *position, *len as usize).await?
+                }
+            };
+            if bytes.len() != records.len() as usize {
+                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "a segment has shrunk"));
+            }
+            frame.extend_from_slice(&bytes);
+        }
+        frame.extend_from_slice(&framing.bytes[framed..]);
+        Ok(frame.into())
+    }
+
     pub async fn send(self, correlation_id: i32, version: i16, socket: &Stream) -> io::Result<()> {
-        let framing = encode_response(correlation_id, version, self.error, self.session_id, &self.topics);
+        let framing = self.framing(correlation_id, version);
         drop(self.topics);
         // Without it, the end of each range would leave as a short packet.
         let corked = self.records.iter().any(|records| matches!(records, Slice::File { .. }));

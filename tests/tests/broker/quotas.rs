@@ -84,7 +84,7 @@ fn a_client_that_uses_too_much_time_waits_one_window_at_most() {
 fn topic_changes_past_the_mutation_rate_are_refused_or_delayed() {
     let broker = Broker::start();
     broker.client().set_quota(OURS, "controller_mutation_rate", Some(0.002));
-    let create = |request, version| {
+    let create = |request: kafka_protocol::messages::CreateTopicsRequest, version| {
         let response = broker.client().call(&request, version);
         (response.topics[0].error_code, response.throttle_time_ms)
     };

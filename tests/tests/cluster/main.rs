@@ -1,5 +1,6 @@
 //! Clusters of real processes, seen from outside.
 
+mod console;
 mod disks;
 mod failover;
 mod monitoring;
@@ -10,5 +11,6 @@ mod quorum_growth;
 mod quorum_identity;
 mod replicas;
 mod replication;
+mod security;
 mod stable_offsets;
 mod transactions;

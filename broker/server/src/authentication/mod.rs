@@ -37,17 +37,20 @@ impl Users for Accounts<'_> {
     }
 
     fn scram(&self, user: &str, hash: Hash) -> Option<Credential> {
-        let mechanism = match hash {
-            Hash::Sha256 => ScramMechanism::Sha256,
-            Hash::Sha512 => ScramMechanism::Sha512,
-        };
-        let stored = self.image.scram.get(user, mechanism)?;
+        let stored = self.image.scram.get(user, stored_as(hash))?;
         let keys = Keys { stored_key: stored.stored_key.clone(), server_key: stored.server_key.clone() };
         Some(Credential { salt: stored.salt.clone(), iterations: stored.iterations, keys })
     }
 
     fn decoy_seed(&self) -> Vec<u8> {
         self.image.cluster_id.to_string().into()
+    }
+}
+
+pub fn stored_as(hash: Hash) -> ScramMechanism {
+    match hash {
+        Hash::Sha256 => ScramMechanism::Sha256,
+        Hash::Sha512 => ScramMechanism::Sha512,
     }
 }
 

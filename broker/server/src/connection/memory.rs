@@ -65,7 +65,7 @@ impl RequestMemory {
         }
     }
 
-    pub(super) fn budget_for(&self, frame_bytes: usize) -> &Rc<Budget> {
+    pub fn budget_for(&self, frame_bytes: usize) -> &Rc<Budget> {
         match frame_bytes {
             ..=SMALL_FRAME_BYTES => &self.small,
             _ if frame_bytes <= MEDIUM_FRAME_BYTES => &self.medium,

@@ -18,6 +18,7 @@ use super::protocol::messages::{
 };
 use super::protocol::{Link, LinkError, commands, outcomes, sealed};
 use super::{follow, membership, network, pings};
+use crate::caller::Caller;
 use crate::complaints::Complaints;
 
 const MAX_CONNECTIONS: usize = 4096;
@@ -66,22 +67,39 @@ pub async fn accept(hub: Arc<Hub>, listener: TcpListener) {
 }
 
 async fn converse(hub: &Arc<Hub>, stream: TcpStream, peer: SocketAddr) -> Result<(), LinkError> {
-    let (mut link, _) =
-        timeout(HELLO_WITHIN, hub.security.accept(stream, peer)).await.map_err(|_| LinkError::Silent)??;
-    while let Ok(exchanged) = timeout(EXCHANGE_WITHIN, exchange(hub, &mut link)).await {
+    let greeted = timeout(HELLO_WITHIN, hub.security.accept(stream, peer, &hub.image())).await;
+    let (mut link, caller) = greeted.map_err(|_| LinkError::Silent)??;
+    if !hub.security.admits(&hub.image(), &caller) {
+        // A refusal that overtook the request could be lost to a reset.
+        let _ = timeout(HELLO_WITHIN, link.receive_within(MAX_STATUS_BYTES)).await;
+        return turn_away(&mut link).await;
+    }
+    while let Ok(exchanged) = timeout(EXCHANGE_WITHIN, exchange(hub, &mut link, &caller)).await {
         exchanged?;
     }
     Ok(())
 }
 
-async fn exchange(hub: &Arc<Hub>, link: &mut Link) -> Result<(), LinkError> {
+fn decline(code: ErrorCode) -> Vec<u8> {
+    sealed(&DeclinedV1 { code: code.code() })
+}
+
+/// The authorizer has logged why.
+async fn turn_away(link: &mut Link) -> Result<(), LinkError> {
+    link.send(&decline(ErrorCode::ClusterAuthorizationFailed)).await?;
+    Err(LinkError::Closed)
+}
+
+async fn exchange(hub: &Arc<Hub>, link: &mut Link, caller: &Caller) -> Result<(), LinkError> {
     let request = link.receive().await?;
+    if !hub.security.admits(&hub.image(), caller) {
+        return turn_away(link).await;
+    }
     let answer = tokio::select! {
         biased;
         answer = answer(hub, request) => answer,
         () = link.abandoned() => return Err(LinkError::Closed),
     };
-    let decline = |code: ErrorCode| sealed(&DeclinedV1 { code: code.code() });
     let answer = match answer {
         Err(LinkError::Declined(code)) => decline(code),
         Err(LinkError::Unreadable(DecodeError::Unknown { .. })) => decline(ErrorCode::UnsupportedVersion),

@@ -19,6 +19,7 @@ mod io_thread;
 mod journal;
 mod listener;
 mod log_store;
+mod login;
 mod machine;
 mod membership;
 mod network;

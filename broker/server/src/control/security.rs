@@ -3,13 +3,17 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use millrace_security::{Principal, tls};
+use millrace_state::metadata::Image;
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::hub::{Hub, compute};
+use super::login::{self, OwnUser};
 use super::protocol::{Link, LinkError};
+use crate::authorize;
 use crate::caller::Caller;
 use crate::config::{Address, BrokerConfig};
 use crate::tls::{Contexts, Renewal};
@@ -18,6 +22,7 @@ pub struct Security {
     config: BrokerConfig,
     tls: Arc<Contexts>,
     renewal: Option<Mutex<Renewal>>,
+    own_user: Option<OwnUser>,
 }
 
 fn refused(why: impl ToString) -> LinkError {
@@ -33,7 +38,8 @@ fn handshake_failed(error: io::Error) -> LinkError {
 
 impl Security {
     pub fn new(config: &BrokerConfig, tls: Arc<Contexts>) -> Self {
-        Self { config: config.clone(), renewal: Renewal::of(&tls).map(Mutex::new), tls }
+        let own_user = config.channels.controllers.login.as_ref().and_then(OwnUser::of);
+        Self { config: config.clone(), renewal: Renewal::of(&tls).map(Mutex::new), tls, own_user }
     }
 
     pub async fn connect(&self, address: &Address) -> Result<Link, LinkError> {
@@ -53,15 +59,23 @@ impl Security {
                 })?)
             }
         };
+        if let Some(login) = &channel.login {
+            login::log_in(&mut link, login).await?;
+        }
         link.greet().await?;
         Ok(link)
     }
 
     /// Reads only small messages.
-    pub async fn accept(&self, stream: TcpStream, peer: SocketAddr) -> Result<(Link, Caller), LinkError> {
+    pub async fn accept(
+        &self,
+        stream: TcpStream,
+        peer: SocketAddr,
+        image: &Image,
+    ) -> Result<(Link, Caller), LinkError> {
         let listener = self.config.channels.controllers.listener.as_str();
         stream.set_nodelay(true)?;
-        let (mut link, principal) = match self.tls.acceptor(listener) {
+        let (mut link, mut principal) = match self.tls.acceptor(listener) {
             None => (Link::new(stream), Principal::anonymous()),
             Some(acceptor) => {
                 let stream = TlsAcceptor::from(acceptor.config.clone()).accept(stream).await;
@@ -71,8 +85,18 @@ impl Security {
                 (Link::new(stream), principal)
             }
         };
+        if let Some(sasl) = self.config.sasl.listener(listener) {
+            let mut users = image.clone();
+            self.own_user.iter().for_each(|user| user.add_to(&mut users));
+            let failure_delay = Duration::from_millis(self.config.sasl.failure_delay_ms);
+            principal = login::demand(&mut link, sasl, &users, failure_delay).await?;
+        }
         link.answer_greeting().await?;
         Ok((link, Caller { principal, peer, listener: listener.into() }))
+    }
+
+    pub fn admits(&self, image: &Image, caller: &Caller) -> bool {
+        authorize::admits_node(&self.config, image, caller)
     }
 }
 

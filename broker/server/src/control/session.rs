@@ -232,9 +232,11 @@ mod tests {
 
     #[tokio::test]
     async fn heartbeats_stop_while_a_shard_is_stuck() {
-        let mut settings = crate::config::BrokerConfig::default().quorum;
+        let config = crate::config::BrokerConfig::default();
+        let tls = Arc::new(crate::tls::Contexts::load(&config).unwrap());
+        let (security, mut settings) = (crate::control::security::Security::new(&config, tls), config.quorum);
         settings.roles.controller = false;
-        let hub = Arc::new(Hub::new(settings, 1, 0, None, mpsc::channel(1).0));
+        let hub = Arc::new(Hub::new(settings, security, 1, 0, None, mpsc::channel(1).0));
         let heartbeat =
             HeartbeatV1 { broker: 1, broker_epoch: 1, applied_position: 1, wants: WantsV1::Serving };
         hub.heartbeat.send_replace(Some(heartbeat));

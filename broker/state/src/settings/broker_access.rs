@@ -9,7 +9,7 @@ pub(super) const SECTIONS: &[Section] = &[
         support: Support::Honoured,
         settings: &[
             unset("sasl.scram.first.user", String)
-                
+
                 .doc("A user that gets both SCRAM credentials at a start, if the cluster has no SCRAM user."),
             unset("sasl.scram.first.password", Password).doc("That user's password."),
         ],

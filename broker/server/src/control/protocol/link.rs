@@ -21,6 +21,7 @@ const MAX_HELLO_BYTES: usize = 1 << 10;
 const MAX_FRAME_BYTES: usize = 256 << 20;
 /// Past this, a frame's buffer grows only as its bytes arrive.
 const RESERVED_BYTES: usize = 64 << 10;
+const NOT_ADMITTED: &str = "it does not admit this node: name its principal in super.users, or allow it ClusterAction on the cluster";
 
 #[derive(Debug, thiserror::Error)]
 pub enum LinkError {
@@ -71,10 +72,6 @@ impl Link {
         self.send_hello().await?;
         match self.receive_hello().await {
             Err(LinkError::Closed) => Err(LinkError::Stranger),
-            // In TLS 1.3, this is where a refused certificate is heard of.
-            Err(LinkError::Io(error)) if error.kind() == io::ErrorKind::InvalidData => {
-                Err(LinkError::Insecure(tls::explain_io(error).to_string()))
-            }
             theirs => check(theirs?),
         }
     }
@@ -85,15 +82,24 @@ impl Link {
     }
 
     async fn receive_hello(&mut self) -> Result<HelloV1, LinkError> {
-        match self.receive_within(MAX_HELLO_BYTES).await {
-            Ok(frame) => HelloV1::open(&frame).map(|(hello, _)| hello).map_err(|_| LinkError::Stranger),
+        let frame = self.receive_small(MAX_HELLO_BYTES).await?;
+        HelloV1::open(&frame).map(|(hello, _)| hello).map_err(|_| LinkError::Stranger)
+    }
+
+    /// For a connection's first frames, whose failures tell how the two ends differ.
+    pub async fn receive_small(&mut self, max_bytes: usize) -> Result<Bytes, LinkError> {
+        match self.receive_within(max_bytes).await {
+            // In TLS 1.3, this is where a refused certificate is heard of.
+            Err(LinkError::Io(error)) if error.kind() == io::ErrorKind::InvalidData => {
+                Err(LinkError::Insecure(tls::explain_io(error).to_string()))
+            }
             Err(LinkError::TooLarge(length)) => Err(match (length as u32).to_be_bytes() {
                 [0x15 | 0x16, 0x03, ..] => {
                     LinkError::Insecure("it speaks TLS, and here the controller listener has none".into())
                 }
                 _ => LinkError::Stranger,
             }),
-            Err(error) => Err(error),
+            other => other,
         }
     }
 
@@ -157,8 +163,12 @@ impl Dialer {
             link.send(request).await?;
             let answer = link.receive().await?;
             self.0 = Some((address.clone(), link));
-            match DeclinedV1::open(&answer) {
-                Ok((declined, _)) => Err(LinkError::Declined(super::outcomes::error_code(declined.code))),
+            match DeclinedV1::open(&answer).map(|(declined, _)| super::outcomes::error_code(declined.code)) {
+                Ok(ErrorCode::ClusterAuthorizationFailed) => {
+                    self.0 = None;
+                    Err(LinkError::Insecure(NOT_ADMITTED.into()))
+                }
+                Ok(code) => Err(LinkError::Declined(code)),
                 Err(_) => Ok(answer),
             }
         };

@@ -5,7 +5,8 @@ use std::io::{self, IoSlice};
 
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
-use millrace_log::{Disk, Slice};
+use millrace_log::Slice;
+use millrace_log::disk::Disk;
 use millrace_runtime::{File, RingDisk};
 use millrace_wire::ErrorCode;
 use millrace_wire::fetch::{Framing, TopicResponse, encode_response};

@@ -203,3 +203,47 @@ fn the_plain_report_has_a_line_for_each_finding_and_cure() {
     let text = run("--controller");
     assert!(text.contains("ok      settings") && !text.contains("io_uring"), "{text}");
 }
+
+#[test]
+fn folders_that_a_start_would_refuse_are_found() {
+    for (file, text) in [("meta.properties", "Apache Kafka data folder"), ("notes.txt", "is not empty")] {
+        let patient = Patient::new("");
+        let report = patient.examine_after(&format!("mkdir data && touch data/{file}"));
+        report.has("failure", "folder", text, "new or empty folder");
+    }
+    let examine = |folders| Patient::new(&format!("log.dirs={folders}")).examine();
+    examine("a,a/b").has("failure", "folder", "lies inside", "side by side");
+    let linked = Patient::new("log.dirs=a,b").examine_after("mkdir a && ln -s a b");
+    linked.has("failure", "folder", "twice", "Remove one");
+    let broker = Broker::start();
+    let report = Patient::new(&format!("node.id=77\nlog.dirs={}", broker.data_dir().display())).examine();
+    report.has("failure", "folder", "this is node 77", "Set node.id=");
+}
+
+#[test]
+fn addresses_that_are_taken_foreign_or_open_to_all_are_found() {
+    let examine = |address: &str, more: &str| {
+        Patient::new(&format!("http.listener=\nlisteners=PLAINTEXT://{address}\n{more}")).examine()
+    };
+    let broker = Broker::start();
+    let taken = broker.address().to_string();
+    examine(&taken, "").has("warning", "listener", "already in use", "choose another port");
+    examine(&taken, &format!("log.dirs={}", broker.data_dir().display())).passes("listener");
+    examine("127.0.0.1:0", "").passes("listener");
+    examine("0.0.0.0:0", "").has("warning", "listener", "without encryption or a login", "SASL_SSL");
+    examine("[::2]:9092", "").has("failure", "listener", "::2", "address of this machine");
+}
+
+#[test]
+fn a_store_that_does_not_open_and_a_password_that_all_can_read_are_found() {
+    let patient = Patient::new(
+        "listeners=SSL://127.0.0.1:0\nssl.keystore.location=absent.p12\nssl.keystore.password=hush",
+    );
+    let report = patient.examine();
+    report.has("failure", "tls", "absent.p12", "security-tls.md");
+    report.passes("secrets");
+    patient.permit("server.properties", 0o644);
+    let report = patient.examine();
+    report.has("warning", "secrets", "ssl.keystore.password", "chmod o-r");
+    assert!(!format!("{report:?}").contains("hush"));
+}

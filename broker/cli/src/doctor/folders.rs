@@ -4,10 +4,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use millrace_server::config::BrokerConfig;
+use millrace_server::{disks, preflight};
 use rustix::fs::{Access, AtFlags, CWD, accessat, statfs, statvfs};
 use rustix::io::Errno;
 
-use super::finding::{Finding, shell_word};
+use super::finding::{Finding, Level, shell_word};
 
 const LOW_PERCENT: u64 = 10;
 /// So much is not little, however large the volume.
@@ -35,10 +36,15 @@ const FILE_SYSTEMS: [(u32, &str, Option<&str>); 13] = [
 pub fn examine(config: &BrokerConfig) -> Vec<Finding> {
     let apart = Some(&config.metadata_log_dir).filter(|folder| !config.log_dirs.contains(folder));
     let absolute = |folder: &PathBuf| std::path::absolute(folder).unwrap_or_else(|_| folder.clone());
-    config.log_dirs.iter().chain(apart).flat_map(|folder| examine_one(&absolute(folder))).collect()
+    let each = |folder| examine_one(&absolute(folder), config.reserved_bytes);
+    let mut findings: Vec<_> = config.log_dirs.iter().chain(apart).flat_map(each).collect();
+    if let Err(message) = preflight::check_folders(config) {
+        findings.push(Finding::quoting(Level::Failure, "folder", &message, "Correct log.dirs"));
+    }
+    findings
 }
 
-fn examine_one(folder: &Path) -> Vec<Finding> {
+fn examine_one(folder: &Path, reserved_bytes: Option<u64>) -> Vec<Finding> {
     // The node makes its folder inside the nearest one that exists.
     let existing = folder.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(folder);
     let mut findings = vec![access(folder, existing)];
@@ -47,7 +53,8 @@ fn examine_one(folder: &Path) -> Vec<Finding> {
         let bytes = |blocks: u64| blocks.saturating_mul(usage.f_frsize);
         let (free_bytes, total_bytes) = (bytes(usage.f_bavail), bytes(usage.f_blocks));
         let free_files = (usage.f_files > 0).then_some(usage.f_favail);
-        findings.push(space(folder, Room { free_bytes, total_bytes, free_files }));
+        let reserve_bytes = reserved_bytes.unwrap_or_else(|| disks::reserve_of(total_bytes));
+        findings.push(space(folder, Room { free_bytes, total_bytes, reserve_bytes, free_files }));
     }
     findings
 }
@@ -101,18 +108,21 @@ fn file_system(folder: &Path, magic: u32) -> Finding {
 struct Room {
     free_bytes: u64,
     total_bytes: u64,
+    reserve_bytes: u64,
     /// `None` if the file system sets no number.
     free_files: Option<u64>,
 }
 
-fn space(folder: &Path, Room { free_bytes, total_bytes, free_files }: Room) -> Finding {
+fn space(folder: &Path, Room { free_bytes, total_bytes, reserve_bytes, free_files }: Room) -> Finding {
     const CURE: &str = "Grow the volume, delete topics, or lower retention.ms or retention.bytes";
     let text = format!("{folder:?} has {} of {} MiB free", free_bytes >> 20, total_bytes >> 20);
     if free_files == Some(0) {
         let cure = "Delete files, raise segment.bytes, or make the file system with more inodes";
         Finding::failure("free space", format!("{folder:?} has no inode left"), cure)
-    } else if free_bytes == 0 && total_bytes > 0 {
-        Finding::failure("free space", format!("{text}, so records are refused"), CURE)
+    } else if free_bytes < reserve_bytes.max(1) && total_bytes > 0 {
+        let text =
+            format!("{text}, under the reserve of {} MiB, so records are refused", reserve_bytes >> 20);
+        Finding::failure("free space", text, format!("{CURE}, or log.dir.reserved.bytes"))
     } else if free_bytes < AMPLE_BYTES.min(total_bytes / 100 * LOW_PERCENT) {
         Finding::warning("free space", text, CURE)
     } else {
@@ -122,7 +132,6 @@ fn space(folder: &Path, Room { free_bytes, total_bytes, free_files }: Room) -> F
 
 #[cfg(test)]
 mod tests {
-    use super::super::finding::Level;
     use super::*;
 
     #[test]
@@ -135,13 +144,15 @@ mod tests {
     #[test]
     fn room_is_judged_by_share_size_and_inodes() {
         let level = |free_mib: u64, total_mib: u64, free_files| {
-            let room = Room { free_bytes: free_mib << 20, total_bytes: total_mib << 20, free_files };
+            let (free_bytes, total_bytes) = (free_mib << 20, total_mib << 20);
+            let room =
+                Room { free_bytes, total_bytes, reserve_bytes: disks::reserve_of(total_bytes), free_files };
             space(Path::new("/data"), room).level
         };
         assert_eq!(level(150, 200, Some(9)), Level::Ok);
         assert_eq!(level(200_000, 16_000_000, None), Level::Ok);
         assert_eq!(level(9_000, 100_000, None), Level::Warning);
-        assert_eq!(level(0, 200, None), Level::Failure);
+        assert_eq!(level(15, 200, None), Level::Failure);
         assert_eq!(level(150, 200, Some(0)), Level::Failure);
     }
 }

@@ -33,7 +33,9 @@ pub fn examine(config: &BrokerConfig) -> Vec<Finding> {
         let journals = cpus.len() * config.log_dirs.len();
         findings.push(locked_memory(getrlimit(Resource::Memlock).current, journals));
     }
-    findings.push(open_files(cpus.len(), config.max_connections));
+    // Kafka's default, which some files spell out, stands for no limit.
+    let max_connections = config.written.get("max.connections").and_then(|text| text.parse().ok());
+    findings.push(open_files(cpus.len(), max_connections.filter(|&count| count < i32::MAX as usize)));
     findings.push(file_size(getrlimit(Resource::Fsize).current));
     findings
 }

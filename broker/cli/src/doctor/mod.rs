@@ -1,5 +1,6 @@
 //! `millrace doctor`: what would stop or slow a node on this machine, and the cure. It changes nothing.
 
+mod access;
 mod finding;
 mod folders;
 mod machine;
@@ -60,6 +61,9 @@ fn examine(args: &Args) -> Vec<Finding> {
     };
     let mut findings = machine::examine(&loaded.config);
     findings.extend(folders::examine(&loaded.config));
+    findings.extend(access::examine(&loaded.config));
+    findings
+        .extend(args.file.iter().filter_map(|file| access::secrets(&loaded.config, file, &args.overrides)));
     findings.extend(loaded.warnings.iter().map(|warning| {
         Finding::quoting(Level::Warning, "settings", warning, "Correct or remove that setting")
     }));
@@ -77,7 +81,7 @@ fn refusals(error: &ConfigError) -> Vec<Finding> {
     let message = error.to_string();
     let mut findings: Vec<_> =
         message.lines().map(|line| Finding::quoting(Level::Failure, "settings", line, cure)).collect();
-    let unchecked = "the folders and the security settings are not checked";
+    let unchecked = "the folders, listeners and TLS stores are not checked";
     findings.push(Finding::warning("settings", unchecked, "Run this again once the settings load"));
     findings
 }

@@ -5,6 +5,7 @@
 mod clean_stop;
 mod error;
 mod identity;
+mod inspect;
 mod journal_feature;
 mod log_dir;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 pub use error::FolderError;
 use identity::{IDENTITY_FILE, Identity};
+pub(crate) use inspect::{inspect, is_locked};
 pub use log_dir::LogDir;
 use millrace_runtime::with_descriptor;
 use millrace_wire::Id128;
@@ -254,13 +256,21 @@ impl Place {
 
     fn check_apart_from<'a>(&self, others: impl Iterator<Item = &'a Self>) -> Result<(), FolderError> {
         for other in others {
-            let (first, second) = (other.path.clone(), self.path.clone());
             if self.inode == other.inode {
-                return Err(FolderError::ListedTwice { first, second });
-            } else if self.real_path.starts_with(&other.real_path) {
-                return Err(FolderError::Nested { outer: first, inner: second });
-            } else if other.real_path.starts_with(&self.real_path) {
-                return Err(FolderError::Nested { outer: second, inner: first });
+                return Err(FolderError::ListedTwice {
+                    first: other.path.clone(),
+                    second: self.path.clone(),
+                });
+            }
+            self.check_not_nested(other)?;
+        }
+        Ok(())
+    }
+
+    fn check_not_nested(&self, other: &Self) -> Result<(), FolderError> {
+        for (outer, inner) in [(other, self), (self, other)] {
+            if inner.real_path.starts_with(&outer.real_path) {
+                return Err(FolderError::Nested { outer: outer.path.clone(), inner: inner.path.clone() });
             }
         }
         Ok(())

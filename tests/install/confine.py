@@ -1,7 +1,7 @@
 """Runs a program under a container engine's seccomp profile: confine.py PROFILE UID PROGRAM [ARGUMENT]...
 
-It uses libseccomp, as the engines and systemd do. Where the profile would refuse a call, the program is killed,
-so that no refusal goes unnoticed.
+It uses libseccomp, as the engines and systemd do. Where the profile would refuse a call, the program is
+killed, so that no refusal goes unnoticed.
 """
 
 import ctypes

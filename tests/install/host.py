@@ -56,7 +56,7 @@ class Host:
 
     def do_the_main_job(self, settings, *overrides):
         """Records from loadgen and from the command line come back after a restart."""
-        report = self.run("millrace", "doctor", settings, check=False)
+        report = self.run("millrace", "doctor", settings, *FREE_PORTS, check=False)
         assert report.returncode in (0, 3), report.stdout + report.stderr
         broker, address = self.serve(settings, *overrides)
         at = ["--bootstrap-server", address]

@@ -1,4 +1,4 @@
-"""The system call filters of the systemd unit and of the container, as commands to start a program through."""
+"""The system call filters of the systemd unit and of the container, as commands that start a program."""
 
 import ctypes
 import functools

@@ -10,9 +10,11 @@ import pytest
 from harness.paths import BINARIES, ROOT
 from harness.process import run
 from host import IS_ROOT
+from manual import blocks
 
 PACKAGE = ROOT / "scripts/package"
 SAMPLE = ROOT / "packaging/server.properties"
+AS_ROOT = [] if IS_ROOT else ["fakeroot"]
 
 
 @pytest.fixture(scope="module")
@@ -21,6 +23,12 @@ def packages(shared):
         PACKAGE, "--fast", "--binaries", BINARIES, "--out", shared / "the packages"
     ).stdout.splitlines()
     return dict(zip(("tarball", "deb"), map(Path, paths), strict=True))
+
+
+def add_accounts(host):
+    (host.root / "etc").mkdir()
+    (host.root / "etc/passwd").write_text("root:x:0:0::/root:/bin/sh\n")
+    (host.root / "etc/group").write_text("root:x:0:\n")
 
 
 def check_contents(host, prefix, unit):
@@ -38,6 +46,7 @@ def check_contents(host, prefix, unit):
     }.items():
         assert f"\\-\\-{flag}" in gzip.decompress((share / f"man/man1/{page}.1.gz").read_bytes()).decode()
     assert (share / "doc/millrace/docs/deployment.md").exists()
+    assert "MillraceNodeDown" in (share / "millrace/monitoring/alerts.yml").read_text()
     assert f"\nExecStart={prefix}/bin/millrace server " in unit.read_text()
     verify = ["systemd-analyze", "verify", "--man=no", "--recursive-errors=no", f"--root={host.root}"]
     # The root has none of systemd's own units.
@@ -50,27 +59,30 @@ def check_contents(host, prefix, unit):
 def test_the_tarball_installs_and_works(host, packages):
     prefix = host.root / "usr/local"
     prefix.mkdir(parents=True)
-    run("tar", "-xf", packages["tarball"], "-C", prefix, "--strip-components=1", "--no-overwrite-dir")
+    add_accounts(host)
+    steps = blocks("From the tarball")[0].replace("sudo systemctl daemon-reload", "").replace("sudo ", "")
+    steps = re.sub(r" (?=/usr/|/etc/)", f" {host.root}", steps)
+    steps = re.sub(r"systemd-\w+", rf"\g<0> --root={host.root}", steps)
+    run(*AS_ROOT, "env", "-C", packages["tarball"].parent, "bash", "-ec", steps)
+    assert "\nmillrace:" in (host.root / "etc/passwd").read_text()
     check_contents(host, "/usr/local", prefix / "lib/systemd/system/millrace.service")
     notices = (prefix / "share/doc/millrace/THIRD-PARTY-LICENSES").read_text()
     for expected in ("\nrustls ", "\nopenraft ", "Permission is hereby granted", "Meta Platforms"):
         assert expected in notices
     assert "\ncriterion " not in notices
     host.bin = prefix / "bin"
-    host.do_the_main_job(host.adopt_settings(prefix / "share/millrace/server.properties"))
+    host.do_the_main_job(host.adopt_settings(host.root / "etc/millrace/server.properties"))
 
 
 def test_the_deb_installs_works_and_leaves_the_data(host, packages):
     (host.root / "var/lib/dpkg").mkdir(parents=True)
-    (host.root / "etc").mkdir()
-    (host.root / "etc/passwd").write_text("root:x:0:0::/root:/bin/sh\n")
-    (host.root / "etc/group").write_text("root:x:0:\n")
+    add_accounts(host)
 
     def dpkg(*arguments):
         # The scratch root has no libc, and no shell to run the package's scripts with.
         options = [f"--root={host.root}", "--log=/dev/null", "--force-depends", "--force-script-chrootless"]
         run(
-            *([] if IS_ROOT else ["fakeroot"]),
+            *AS_ROOT,
             "env",
             "PATH=/usr/sbin:/usr/bin:/sbin:/bin",
             "dpkg",

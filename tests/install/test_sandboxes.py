@@ -2,11 +2,13 @@
 
 import re
 import signal
+from urllib.request import urlopen
 
 import pytest
 
 from harness.paths import ROOT
 from harness.process import run, wait_for
+from host import FREE_PORTS
 from sandboxes import PROFILES, UNIT, confining
 
 SETTINGS = {"systemd": "packaging/server.properties", "container": "packaging/docker/server.properties"}
@@ -16,7 +18,7 @@ SETTINGS = {"systemd": "packaging/server.properties", "container": "packaging/do
 def test_the_broker_works_under_the_filter(host, programs, sandbox):
     host.bin, host.filter = programs, confining(PROFILES[sandbox](), host.root)
     settings = host.adopt_settings(ROOT / SETTINGS[sandbox])
-    assert host.run("millrace", "doctor", settings, check=False).returncode in (0, 3)
+    assert host.run("millrace", "doctor", settings, *FREE_PORTS, check=False).returncode in (0, 3)
     brisk = ["log.cleaner.backoff.ms=50", "log.retention.check.interval.ms=50"]
     broker, address = host.serve(settings, "advertised.listeners=PLAINTEXT://localhost:0", *brisk)
     at = ["--bootstrap-server", address]
@@ -37,7 +39,9 @@ def test_the_broker_works_under_the_filter(host, programs, sandbox):
     host.run("loadgen", *at, "--num-records", 500, "--throughput", -1, "--transactional-id", "t")
     assert len(host.run(*consume, "perf", "--max-messages", 500, "--json").stdout.splitlines()) == 500
     host.run("millrace", "topics", *at, "--delete", "--topic", "perf")
-    # HTTP
+    http = broker.wait_for_log("HTTP is at ").split("HTTP is at ")[1]
+    with urlopen(f"{http}/metrics") as page:
+        assert b"\nmillrace_" in page.read()
     broker.kill()
 
     broker, address = host.serve(settings, "advertised.listeners=")
@@ -54,7 +58,7 @@ def test_the_filter_stops_what_it_does_not_list(host, programs, sandbox):
     for rule in profile["syscalls"]:
         rule["names"] = [name for name in rule["names"] if name != "io_uring_setup"]
     host.filter = confining(profile, host.root)
-    assert host.run("millrace", "doctor", check=False).returncode == -signal.SIGSYS
+    assert host.run("millrace", "doctor", *FREE_PORTS, check=False).returncode == -signal.SIGSYS
 
 
 def test_systemd_rates_the_unit_as_well_confined():

@@ -2,6 +2,7 @@
 //! that shares no codec with it.
 
 pub mod access;
+pub mod api;
 mod binaries;
 mod broker;
 pub mod certificates;

@@ -6,6 +6,7 @@ mod bad_input;
 mod compaction;
 mod configs;
 mod connections;
+mod console;
 mod control;
 mod crashes;
 mod disks;

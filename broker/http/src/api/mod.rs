@@ -22,6 +22,7 @@ use axum::{Extension, Router};
 
 pub use backend::{Backend, CLIENT_ID, Flow, Lag, Session};
 pub use error::ApiError;
+pub use sites::check_scrape;
 
 type Visit = Extension<Arc<dyn Session>>;
 

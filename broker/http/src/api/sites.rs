@@ -37,6 +37,16 @@ pub async fn guard(State(backend): State<Arc<dyn Backend>>, request: Request, ne
     response
 }
 
+/// A scraper may know the node by any name, so only what looks like a browser is held to the rules.
+pub fn check_scrape(request: &Request, names: &[String]) -> Result<(), ApiError> {
+    let is_browser = header(request, "accept-language").is_some()
+        || header(request, "user-agent").is_some_and(|agent| agent.starts_with(b"Mozilla/"));
+    if is_browser {
+        check_host(request, names)?;
+    }
+    check_site(request)
+}
+
 fn header<'a>(request: &'a Request, name: &str) -> Option<&'a [u8]> {
     request.headers().get(name).map(HeaderValue::as_bytes)
 }

@@ -16,20 +16,26 @@ use tokio::time::timeout;
 
 use super::Client;
 use super::seats::Seat;
+use crate::api::ApiError;
 
 pub const MAX_BODY_BYTES: usize = 2 << 20;
 const ALL_BODIES_BYTES: usize = 32 << 20;
 const BODY_WITHIN: Duration = Duration::from_secs(10);
 const ANSWER_WITHIN: Duration = Duration::from_secs(40);
 
-type Refusal = (StatusCode, &'static str);
+/// With its code and message.
+type Refusal = (StatusCode, &'static str, &'static str);
 
-const TOO_LARGE: Refusal = (StatusCode::PAYLOAD_TOO_LARGE, "a request's body may have 2 MiB at most\n");
-const TOO_SLOW: Refusal = (StatusCode::REQUEST_TIMEOUT, "the request's body took over 10 s to arrive\n");
-const BROKEN: Refusal = (StatusCode::BAD_REQUEST, "the request's body is cut short or malformed\n");
+const TOO_LARGE: Refusal =
+    (StatusCode::PAYLOAD_TOO_LARGE, "BODY_TOO_LARGE", "a request's body may have 2 MiB at most");
+const TOO_SLOW: Refusal =
+    (StatusCode::REQUEST_TIMEOUT, "BODY_TOO_SLOW", "the request's body took over 10 s to arrive");
+const BROKEN: Refusal =
+    (StatusCode::BAD_REQUEST, "INVALID_REQUEST", "the request's body is cut short or malformed");
 const NO_ROOM: Refusal =
-    (StatusCode::SERVICE_UNAVAILABLE, "other requests' bodies fill the memory; try again\n");
-const NO_ANSWER: Refusal = (StatusCode::SERVICE_UNAVAILABLE, "the broker found no answer within 40 s\n");
+    (StatusCode::SERVICE_UNAVAILABLE, "BUSY", "other requests' bodies fill the memory; try again");
+const NO_ANSWER: Refusal =
+    (StatusCode::SERVICE_UNAVAILABLE, "REQUEST_TIMED_OUT", "the broker found no answer within 40 s");
 
 pub struct Exchanges {
     router: TowerToHyperService<Router>,
@@ -48,8 +54,8 @@ impl Exchanges {
         seat: &Seat,
     ) -> Result<Response, Infallible> {
         seat.begin_exchange();
-        let mut response = self.handle(request, client, seat).await.unwrap_or_else(|(status, reason)| {
-            (status, [(header::CONNECTION, "close")], reason).into_response()
+        let mut response = self.handle(request, client, seat).await.unwrap_or_else(|(status, code, why)| {
+            ([(header::CONNECTION, "close")], ApiError::new(status, code, why)).into_response()
         });
         response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         Ok(response)

@@ -16,6 +16,7 @@ pub struct HttpSettings {
     pub is_required: bool,
     pub is_secure: bool,
     pub allowed_hosts: Vec<String>,
+    pub metrics_are_anonymous: bool,
     pub page_limits: PageLimits,
 }
 
@@ -43,6 +44,7 @@ impl HttpSettings {
             is_required: input.is_set(LISTENER),
             is_secure,
             allowed_hosts: input.list("http.allowed.hosts").into_iter().map(String::from).collect(),
+            metrics_are_anonymous: input.flag("http.metrics.anonymous"),
             page_limits: PageLimits {
                 topics: input.number("http.metrics.max.topics"),
                 group_lags: input.number("http.metrics.max.group.lags"),

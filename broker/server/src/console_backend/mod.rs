@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use bytes::Bytes;
@@ -21,7 +22,8 @@ use millrace_state::metadata::{Image, NodeId};
 use millrace_wire::{ErrorCode, TopicPartition};
 use tokio::sync::Semaphore;
 
-pub use self::login::{Logins, log_in};
+pub use self::login::Logins;
+use self::login::log_in;
 pub use self::remote::Peers;
 use crate::caller::Caller;
 use crate::config::BrokerConfig;
@@ -36,6 +38,35 @@ const MAX_JOBS: usize = 256;
 pub fn router(context: &Arc<Context>) -> Router {
     let (host_names, jobs) = (host_names(&context.config), Arc::new(Semaphore::new(MAX_JOBS)));
     api::router(Arc::new(Backend { context: context.clone(), host_names, jobs }))
+}
+
+/// `/metrics` names topics, groups and folders, as Describe on the cluster lets a Kafka client do.
+pub async fn admit_scrape(context: &Arc<Context>, request: Request) -> Result<(), ApiError> {
+    let config = &context.config;
+    api::check_scrape(&request, &host_names(config))?;
+    if config.http.metrics_are_anonymous {
+        return Ok(());
+    }
+    let caller = log_in(context, &request.into_parts().0).await?;
+    if !config.authorization.binds(&caller.principal) {
+        return Ok(());
+    }
+    let image = context.image().ok_or_else(starting)?;
+    authorize::require(
+        config,
+        &image,
+        &caller,
+        Operation::Describe,
+        ResourceType::Cluster,
+        authorize::CLUSTER,
+    )
+    .map_err(|_| {
+        let message = format!(
+            "{} needs Describe on the cluster, unless http.metrics.anonymous is true",
+            caller.principal
+        );
+        ApiError::new(StatusCode::FORBIDDEN, "CLUSTER_AUTHORIZATION_FAILED", message)
+    })
 }
 
 fn host_names(config: &BrokerConfig) -> Vec<String> {

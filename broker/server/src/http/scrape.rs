@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::extract::State;
+use axum::extract::{Request, State};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
@@ -10,9 +10,13 @@ use millrace_http::Snapshot;
 use millrace_http::metrics::{CONTENT_TYPE, Groups, Phase, render};
 
 use super::Context;
+use crate::console_backend::admit_scrape;
 use crate::metrics::lag;
 
-pub async fn answer(State(context): State<Arc<Context>>) -> Response {
+pub async fn answer(State(context): State<Arc<Context>>, request: Request) -> Response {
+    if let Err(refusal) = admit_scrape(&context, request).await {
+        return refusal.into_response();
+    }
     let page = context.page.get(page(context.clone())).await;
     ([(header::CONTENT_TYPE, CONTENT_TYPE), (header::CACHE_CONTROL, "no-store")], page).into_response()
 }

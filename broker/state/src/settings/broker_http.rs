@@ -1,7 +1,7 @@
 //! Settings of the HTTP listener and of the process's own log.
 
 use super::setting::{Allowed, Section, Support, key};
-use super::value::Kind::{Int, List, String};
+use super::value::Kind::{Boolean, Int, List, String};
 
 pub(super) const SECTIONS: &[Section] = &[Section {
     title: "HTTP and logging",
@@ -15,6 +15,8 @@ pub(super) const SECTIONS: &[Section] = &[Section {
             "Names under which browsers may reach the console and the API, besides IP addresses, `localhost`, \
              the machine's name and the listeners' hosts.",
         ),
+        key("http.metrics.anonymous", Boolean, "false")
+            .doc("Serves `/metrics` to anyone. Otherwise it takes the console's login, and Describe on the cluster."),
         key("http.metrics.max.topics", Int, "1000")
             .at_least(0)
             .doc("Topics that get series of their own in `/metrics`: those with the most traffic."),

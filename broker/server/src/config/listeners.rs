@@ -66,9 +66,6 @@ impl Listeners {
         let protocols = protocols(input, &all, &controller_names)?;
         for Listener { name, protocol, .. } in &mut all {
             *protocol = *protocols.get(name).ok_or_else(|| no_protocol(input, "listeners", name))?;
-            if protocol.has_sasl() && controller_names.contains(name) {
-                return Err(input.refuse("listeners", format!("{name} uses SASL; use PLAINTEXT or SSL")));
-            }
         }
         for Listener { name, host, port, .. } in parse_list(input, "advertised.listeners")? {
             let refuse = |complaint| Err(input.refuse("advertised.listeners", complaint));

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 
 use millrace_runtime::{self as runtime, ShardThread};
@@ -41,6 +42,11 @@ pub fn connection_room(shards: usize) -> Result<usize, String> {
 /// Whether the data folders are new or this node's, and lie apart.
 pub fn check_folders(config: &BrokerConfig) -> Result<(), String> {
     folders::inspect(&config.log_dirs, &config.metadata_log_dir, config.node_id).map_err(|it| it.to_string())
+}
+
+/// False also for a folder that this user can't read.
+pub fn is_free_or_ours(folder: &Path) -> bool {
+    folders::check_not_foreign(folder).is_ok()
 }
 
 /// Whether a process holds this node's folders.

@@ -156,8 +156,13 @@ fn folders_that_cannot_hold_data_are_found() {
     report.has("failure", "folder", "is not a folder", "log.dirs");
     report.has("warning", "file system", "tmpfs", "XFS");
 
-    let patient = Patient::new("log.dirs=closed/it's,open");
+    let patient = Patient::new("log.dirs=closed/it's,open,other");
+    fs::create_dir_all(patient.path().join("other/notes")).unwrap();
+    patient.permit("other", 0o555);
     ["closed", "open/t-0"].iter().for_each(|name| fs::create_dir_all(patient.path().join(name)).unwrap());
+    // It marks the folder as Millrace's.
+    fs::write(patient.path().join("open/millrace.id"), "").unwrap();
+    patient.permit("open/millrace.id", 0o666);
     for (name, mode) in
         [("closed", 0o555), ("open", 0o777), ("open/t-0", 0o555), ("server.properties", 0o644)]
     {
@@ -174,7 +179,9 @@ fn folders_that_cannot_hold_data_are_found() {
     }
     let report = Report::of(Running::start(command).wait());
     report.has("failure", "folder", "closed\": Permission denied", r"closed/it\'s'");
-    report.has("failure", "folder", "open/t-0", "chown -R");
+    let user = Some(rustix::process::geteuid().as_raw()).filter(|&id| id != 0).unwrap_or(NOBODY);
+    report.has("failure", "folder", "open/t-0", &format!("chown -R {user} "));
+    report.has("failure", "folder", "other\": Permission denied", "new or empty folder");
 }
 
 #[test]

@@ -22,7 +22,8 @@ pub fn examine(config: &BrokerConfig) -> Vec<Finding> {
             Err(refusal) => unbound("HTTP", refusal, is_running),
         });
     }
-    const CURE: &str = "Correct that setting or its file: docs/security-tls.md has the formats";
+    const CURE: &str =
+        "Name a store that this user may read, in a format of docs/security-tls.md, with its password";
     match preflight::open_stores(config) {
         Err(message) => findings.push(Finding::quoting(Level::Failure, "tls", &message, CURE)),
         Ok(flaws) if flaws.is_empty() => {

@@ -68,9 +68,7 @@ fn access(folder: &Path, existing: &Path) -> Finding {
     if !existing.is_dir() {
         return failure(format!("{existing:?} is not a folder"), "Name a folder in log.dirs");
     }
-    let word = shell_word(folder);
-    let give_away =
-        format!("Run as the node's user, or: sudo mkdir -p {word} && sudo chown -R \"$(id -u)\" {word}");
+    let give_away = give_away(folder, existing);
     match may(existing, Access::WRITE_OK | Access::EXEC_OK) {
         Err(Errno::ROFS) => failure(
             format!("{existing:?} is read-only"),
@@ -85,6 +83,19 @@ fn access(folder: &Path, existing: &Path) -> Finding {
             None => Finding::ok("folder", format!("{folder:?} is writable")),
         },
     }
+}
+
+/// It names the user by number, since whoever pastes the command is often another.
+fn give_away(folder: &Path, existing: &Path) -> String {
+    let (word, user) = (shell_word(folder), rustix::process::geteuid().as_raw());
+    let command = if existing != folder {
+        format!("sudo mkdir -p {word} && sudo chown {user} {word}")
+    } else if preflight::is_free_or_ours(folder) {
+        format!("sudo chown -R {user} {word}")
+    } else {
+        return "Set log.dirs to a new or empty folder, or run as the node's user".into();
+    };
+    format!("Run as the node's user, or: {command}")
 }
 
 /// What a run as root, or a careless restore, leaves behind.
@@ -122,7 +133,7 @@ fn space(folder: &Path, Room { free_bytes, total_bytes, reserve_bytes, free_file
     } else if free_bytes < reserve_bytes.max(1) && total_bytes > 0 {
         let text =
             format!("{text}, under the reserve of {} MiB, so records are refused", reserve_bytes >> 20);
-        Finding::failure("free space", text, format!("{CURE}, or log.dir.reserved.bytes"))
+        Finding::failure("free space", text, format!("{CURE}. log.dir.reserved.bytes sets the reserve"))
     } else if free_bytes < AMPLE_BYTES.min(total_bytes / 100 * LOW_PERCENT) {
         Finding::warning("free space", text, CURE)
     } else {

@@ -15,6 +15,9 @@ const OLDEST_KERNEL: (u32, u32) = (5, 15);
 const AMPLE_CONNECTIONS: usize = 5000;
 /// A journal's buffer is 256 KiB, and the broker locks at most a quarter of the limit.
 const LOCKED_BYTES_PER_JOURNAL: u64 = 1 << 20;
+const THREADS_PER_SHARD: u64 = 3;
+/// 64 for the disk, and room for those of the volumes, the quorum and HTTP.
+const OTHER_THREADS: u64 = 96;
 
 pub fn examine(config: &BrokerConfig) -> Vec<Finding> {
     let mut findings = vec![kernel(&rustix::system::uname().release().to_string_lossy())];
@@ -36,6 +39,7 @@ pub fn examine(config: &BrokerConfig) -> Vec<Finding> {
     // Kafka's default, which some files spell out, stands for no limit.
     let max_connections = config.written.get("max.connections").and_then(|text| text.parse().ok());
     findings.push(open_files(cpus.len(), max_connections.filter(|&count| count < i32::MAX as usize)));
+    findings.push(threads(getrlimit(Resource::Nproc).current, cpus.len()));
     findings.push(file_size(getrlimit(Resource::Fsize).current));
     findings
 }
@@ -99,6 +103,19 @@ fn open_files(shards: usize, max_connections: Option<usize>) -> Finding {
     }
 }
 
+fn threads(limit: Option<u64>, shards: usize) -> Finding {
+    let wanted = THREADS_PER_SHARD * shards as u64 + OTHER_THREADS;
+    match limit {
+        None => Finding::ok("threads", "no limit"),
+        Some(limit) if limit >= wanted => Finding::ok("threads", format!("{limit} for this user")),
+        Some(limit) => Finding::warning(
+            "threads",
+            format!("{limit} for this user can stop the start, or slow writes"),
+            format!("Raise it to {wanted} with `ulimit -u` or systemd's LimitNPROC"),
+        ),
+    }
+}
+
 fn file_size(limit_bytes: Option<u64>) -> Finding {
     let Some(bytes) = limit_bytes else { return Finding::ok("file size", "no limit") };
     let text = format!("writes fail once a segment has {bytes} bytes");
@@ -125,6 +142,12 @@ mod tests {
         ] {
             assert_eq!(kernel(release).level, level, "{release}");
         }
+    }
+
+    #[test]
+    fn the_need_for_threads_grows_with_the_shards() {
+        assert_eq!(threads(Some(200), 2).level, Level::Ok);
+        assert!(threads(Some(200), 64).cure.unwrap().contains("288 with `ulimit -u`"));
     }
 
     #[test]

@@ -290,7 +290,7 @@ fn is_partition_name(name: &str) -> bool {
     name.rsplit_once('-').is_some_and(|(topic, index)| !topic.is_empty() && index.parse::<u32>().is_ok())
 }
 
-fn check_not_foreign(folder: &Path) -> Result<(), FolderError> {
+pub(crate) fn check_not_foreign(folder: &Path) -> Result<(), FolderError> {
     let path = folder.to_owned();
     if folder.join("meta.properties").exists() {
         return Err(FolderError::OfKafka { path });

@@ -47,8 +47,10 @@ fn with_two_listeners(setup: Setup) -> (Broker, String) {
 
 /// Lowers the running broker's limit, so that it can open about `more` files.
 fn leave_files(broker: &Broker, more: u64) {
-    let numbers = std::fs::read_dir(format!("/proc/{}/fd", broker.pid())).unwrap().flatten();
-    let highest = numbers.map(|entry| entry.file_name().to_str().unwrap().parse::<u64>().unwrap()).max();
+    let entries = std::fs::read_dir(format!("/proc/{}/fd", broker.pid())).unwrap().flatten();
+    let numbers: Vec<u64> = entries.map(|it| it.file_name().to_str().unwrap().parse().unwrap()).collect();
+    // A descriptor that it has inherited can lie far above its own.
+    let highest = numbers.iter().filter(|&&number| number < 2 * numbers.len() as u64).max();
     let limit = Some(highest.unwrap() + 1 + more);
     prlimit(Pid::from_raw(broker.pid() as i32), Resource::Nofile, Rlimit { current: limit, maximum: limit })
         .unwrap();

@@ -73,6 +73,10 @@ fn a_rolling_restart_moves_brokers_to_another_listener_and_closes_the_old_one() 
         let listeners = format!("PLAINTEXT://{},SASL_PLAINTEXT://{}", cluster.address(id), port.address);
         let node = cluster.node_mut(id);
         node.set("listeners", listeners);
+        node.set(
+            "listener.security.protocol.map",
+            "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT",
+        );
         node.set("sasl.enabled.mechanisms", "PLAIN");
         node.set("sasl.mechanism.inter.broker.protocol", "PLAIN");
         node.set("transaction.state.log.num.partitions", 1);

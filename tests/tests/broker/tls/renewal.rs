@@ -54,12 +54,13 @@ fn a_listener_is_given_another_store_at_run_time() {
             ErrorCode::InvalidConfig,
             "no TLS listener",
         ),
-        (THIS, "listener.name.ssl.ssl.client.auth", "none", ErrorCode::InvalidConfig, "Cannot update"),
-        (THIS, "listener.name.ssl.ssl.key.password", &long_key, ErrorCode::InvalidConfig, "value [hidden]"),
+        (THIS, "listener.name.ssl.ssl.client.auth", "none", ErrorCode::InvalidRequest, "Cannot update"),
+        (THIS, "listener.name.ssl.ssl.key.password", &long_key, ErrorCode::InvalidConfig, "is longer than"),
         (ALL_BROKERS, KEY, &path, ErrorCode::InvalidRequest, "one broker at a time"),
     ] {
         let answer = client.call(&configs::edit(resource, &[(SET, key, value)]), 1).responses.remove(0);
         assert!(answer.error_code == code.code() && format!("{answer:?}").contains(reason), "{answer:?}");
+        assert!(!format!("{answer:?}").contains("hunter2"));
     }
 
     client.edit_configs(THIS, &[(SET, KEY, &path)]);

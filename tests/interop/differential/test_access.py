@@ -1,12 +1,14 @@
 """The APIs and tools that keep ACLs, SCRAM users and quotas, and what a quota does."""
 
+import re
+from urllib.request import urlopen
+
 import pytest
 
 from harness import acls, errors
-from harness.batches import batch
+from harness.batches import batch, record
 from harness.clients import Consumer, Producer
 from harness.compare import Pair, on_both
-from harness.batches import record
 from harness.tools import Tools
 
 pytestmark = pytest.mark.xdist_group("acls")
@@ -22,7 +24,9 @@ def peer(guarded, connect):
 
 def acl_filter(principal, **fields):
     unset = dict.fromkeys(["resource_name_filter", "host_filter"])
-    anything = dict.fromkeys(["resource_type_filter", "pattern_type_filter", "operation", "permission_type"], ANY)
+    anything = dict.fromkeys(
+        ["resource_type_filter", "pattern_type_filter", "operation", "permission_type"], ANY
+    )
     return unset | anything | {"principal_filter": principal} | fields
 
 
@@ -52,7 +56,9 @@ def test_acls_are_made_selected_and_removed(peer):
         acl_filter(user, host_filter="10.0.0.0/8"),
         acl_filter(user, operation=acls.ALL),
         acl_filter(user, resource_name_filter=name, pattern_type_filter=acls.PREFIXED),
-        acl_filter(user, resource_name_filter=name, resource_type_filter=acls.TOPIC, pattern_type_filter=MATCH),
+        acl_filter(
+            user, resource_name_filter=name, resource_type_filter=acls.TOPIC, pattern_type_filter=MATCH
+        ),
         acl_filter(user, resource_name_filter=name),
     ]
     for each in filters:
@@ -89,7 +95,11 @@ def test_scram_credentials_are_set_described_and_deleted(peer):
 def alter_quotas(peer, entity, values, **fields):
     parts = [{"entity_type": kind, "entity_name": name} for kind, name in entity.items()]
     ops = [{"key": key, "value": float(value or 0), "remove": value is None} for key, value in values.items()]
-    return peer.call("AlterClientQuotas", entries=[{"entity": parts, "ops": ops}], **fields).entries[0].error_code
+    return (
+        peer.call("AlterClientQuotas", entries=[{"entity": parts, "ops": ops}], **fields)
+        .entries[0]
+        .error_code
+    )
 
 
 def find_quotas(peer, *components, strict=False):
@@ -151,21 +161,32 @@ def test_both_brokers_ask_for_about_the_same_wait(guarded, connect):
         assert 180_000 < wait_ms < 220_000
 
 
-@pytest.mark.parametrize("library", ["java", "librdkafka"])
+def throttled_requests(broker):
+    url = "http://" + broker.process.wait_for_log("HTTP is at ").split("http://")[1]
+    with urlopen(f"{url}/metrics") as page:
+        counts = re.findall(r"^millrace_throttled_requests_total\S* (\d+)", page.read().decode(), re.M)
+    return sum(map(int, counts))
+
+
+@pytest.mark.millrace_only
+@pytest.mark.parametrize("library", [pytest.param("java", marks=pytest.mark.full), "librdkafka"])
 def test_a_throttled_client_loses_nothing(own_broker, connect, keep, library):
-    broker = own_broker({"quota.window.num": 2})
+    broker = own_broker({"quota.window.num": 2, "http.listener": "127.0.0.1:0"})
     peer = connect(broker)
     topic = peer.create_topic()
-    rates = dict.fromkeys(["producer_byte_rate", "consumer_byte_rate"], 100_000)
+    rates = dict.fromkeys(["producer_byte_rate", "consumer_byte_rate"], 20_000)
     assert not alter_quotas(peer, {"client-id": "slow"}, rates)
-    values = [str(number).ljust(20_000) for number in range(12)]
+    values = [str(number).ljust(25_000) for number in range(3)]
     producer = keep(Producer(library, broker, topic, {"client.id": "slow", "batch.size": 30_000}))
     producer.deliver([record(value.encode()) for value in values])
+    assert (while_producing := throttled_requests(broker))
     consumer = keep(Consumer(library, broker, topic, peer.new_group(), settings={"client.id": "slow"}))
     consumer.read(len(values))
     assert consumer.values() == values
+    assert throttled_requests(broker) > while_producing
 
 
+@pytest.mark.full
 def test_our_tools_and_kafkas_work_on_each_others_broker(guarded):
     kafka, millrace = guarded
     ours, theirs = Tools("millrace", kafka), Tools("kafka", millrace)

@@ -1,30 +1,24 @@
-"""Users with few rights send every request, about topics, groups and ids that they have all, some or no right to."""
+"""Users with few rights send every request, about names that they have all, some or no right to."""
 
 import pytest
 
 from harness import acls, errors
 from harness.batches import batch
-from harness.brokers import running
+from harness.codec import Struct
 from harness.compare import Pair, on_both
 from harness.peer import BROKER_RESOURCE, LATEST, MISSING_ID, SET, TOPIC_RESOURCE
-from harness.codec import Struct
 from harness.transactions import Transactor
 
 pytestmark = pytest.mark.xdist_group("acls")
 
 RIGHTS = ("open", "seen", "hidden")
 KINDS = (acls.TOPIC, acls.GROUP, acls.TRANSACTIONAL_ID)
-DENIALS = (errors.TOPIC_AUTHORIZATION_FAILED, errors.GROUP_AUTHORIZATION_FAILED, errors.CLUSTER_AUTHORIZATION_FAILED)
+DENIALS = (
+    errors.TOPIC_AUTHORIZATION_FAILED,
+    errors.GROUP_AUTHORIZATION_FAILED,
+    errors.CLUSTER_AUTHORIZATION_FAILED,
+)
 GROUP_RESOURCE, LOGGER_RESOURCE = 32, 8
-
-
-@pytest.fixture(scope="module")
-def guarded(tmp_path_factory):
-    with (
-        running(acls.GuardedKafka, tmp_path_factory) as kafka,
-        running(acls.GuardedMillrace, tmp_path_factory) as millrace,
-    ):
-        yield kafka, millrace
 
 
 @pytest.fixture
@@ -76,6 +70,14 @@ class Scene:
         is_denied = code(answer) in DENIALS
         self.user.note(api, None, answer if is_denied else "allowed")
 
+    def ask_list(self, api, field, key):
+        """Leaves out what earlier tests have left, whose state changes with time."""
+        for version in {self.user.versions[api][0], self.user.versions[api][-1]}:
+            with self.user.unnoted():
+                answer = self.user.call(api, version)
+            own = [each for each in answer[field] if each[key].startswith(self.prefix)]
+            self.user.note(api, version, answer | {field: own})
+
     def each_topic(self, key="name", **fields):
         return [{key: topic.name} | fields for topic in self.topics + self.missing]
 
@@ -109,7 +111,10 @@ def use_records(scene):
     scene.ask("ListOffsets", replica_id=-1, topics=scene.each_topic(partitions=partitions))
     partitions = [{"partition": 0, "leader_epoch": 0}]
     scene.ask("OffsetForLeaderEpoch", topics=scene.each_topic("topic", partitions=partitions))
-    scene.ask("DescribeProducers", topics=[*scene.each_topic(partition_indexes=[0]), {"name": "no good", "partition_indexes": [0]}])
+    scene.ask(
+        "DescribeProducers",
+        topics=[*scene.each_topic(partition_indexes=[0]), {"name": "no good", "partition_indexes": [0]}],
+    )
     partitions = [{"partition_index": 0, "offset": 0}]
     scene.ask("DeleteRecords", topics=scene.each_topic(partitions=partitions), timeout_ms=30000)
     scene.ask("InitProducerId", transactional_id=None)
@@ -118,7 +123,7 @@ def use_records(scene):
 def use_groups(scene):
     user, names = scene.user, scene.names
     scene.ask("FindCoordinator", [6], coordinator_keys=names)
-    scene.ask("ListGroups")
+    scene.ask_list("ListGroups", "groups", "group_id")
     scene.ask("DescribeGroups", [5, 6], groups=names, include_authorized_operations=True)
     commits = scene.each_topic(partitions=[{"partition_index": 0, "committed_offset": 2}])
     wanted = scene.each_topic(partition_indexes=[0])
@@ -146,14 +151,19 @@ def use_groups(scene):
 
 def use_transactions(scene):
     scene.ask("FindCoordinator", [6], key_type=1, coordinator_keys=scene.names)
-    scene.ask("ListTransactions")
+    scene.ask_list("ListTransactions", "transaction_states", "transactional_id")
     scene.ask("DescribeTransactions", transactional_ids=scene.names)
     commits = scene.each_topic(partitions=[{"partition_index": 0, "committed_offset": 3}])
     for transactor in scene.transactors:
         transactor.peer, identity = scene.user, transactor.identity()
         older = {f"v3_and_below_{name}": value for name, value in identity.items()}
         scene.ask("AddPartitionsToTxn", [3], v3_and_below_topics=scene.each_topic(partitions=[0]), **older)
-        scene.ask("AddPartitionsToTxn", [0], v3_and_below_topics=[{"name": "__consumer_offsets", "partitions": [0]}], **older)
+        scene.ask(
+            "AddPartitionsToTxn",
+            [0],
+            v3_and_below_topics=[{"name": "__consumer_offsets", "partitions": [0]}],
+            **older,
+        )
         transactor.add(scene.topics[0], 0)
         for topic in scene.topics:
             transactor.produce(topic)
@@ -193,7 +203,9 @@ def run_the_cluster(scene):
 
 def change_topics(scene):
     patient = {"timeout_ms": 30000}
-    scene.ask("CreatePartitions", topics=scene.each_topic(count=2, assignments=None), validate_only=True, **patient)
+    scene.ask(
+        "CreatePartitions", topics=scene.each_topic(count=2, assignments=None), validate_only=True, **patient
+    )
     new = scene.each_topic(num_partitions=1, replication_factor=1)
     scene.ask("CreateTopics", [4], topics=new, validate_only=True, **patient)
     with scene.user.unnoted():
@@ -217,7 +229,14 @@ def test_each_request_gets_what_the_acls_allow(peer, connect, user):
     with peer.unnoted():
         scene = Scene(peer, asker)
         scene.grant(user)
-        for requests in (describe_topics, use_records, use_groups, use_transactions, run_the_cluster, change_topics):
+        for requests in (
+            describe_topics,
+            use_records,
+            use_groups,
+            use_transactions,
+            run_the_cluster,
+            change_topics,
+        ):
             requests(scene)
     hidden = asker.metadata(scene.names[2], create=True)
     assert hidden.error_code == errors.TOPIC_AUTHORIZATION_FAILED

@@ -1,4 +1,4 @@
-"""Brokers that enforce ACLs. The super user is anonymous, and the others log in on a listener of their own."""
+"""Brokers that enforce ACLs. The super user is anonymous, and the others log in on another listener."""
 
 from types import SimpleNamespace
 
@@ -10,8 +10,9 @@ ALL, READ, WRITE, CREATE, DELETE, ALTER, DESCRIBE, CLUSTER_ACTION, DESCRIBE_CONF
 LITERAL, PREFIXED = 3, 4
 DENY, ALLOW = 2, 3
 
-USERS = ["nobody", "partial", "fenced-off", "operator", "java", "librdkafka"]
+USERS = ["nobody", "partial", "fenced-off", "operator", "hasty", "java", "librdkafka"]
 PASSWORD = "not-a-secret"
+_PROTOCOLS = "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT"
 _MODULE = "org.apache.kafka.common.security.plain.PlainLoginModule required"
 _ACCOUNTS = " ".join(f'user_{user}="{PASSWORD}"' for user in USERS)
 
@@ -22,7 +23,7 @@ class _Guarded:
         self.for_users = SimpleNamespace(port=port, address=f"127.0.0.1:{port}")
         guards = {
             "listeners": f"{settings['listeners']},SASL_PLAINTEXT://{self.for_users.address}",
-            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT",
+            "listener.security.protocol.map": _PROTOCOLS,
             "sasl.enabled.mechanisms": "PLAIN",
             "listener.name.sasl_plaintext.plain.sasl.jaas.config": f"{_MODULE} {_ACCOUNTS};",
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",

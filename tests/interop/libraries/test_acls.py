@@ -24,7 +24,7 @@ def assert_denied(client, resource):
     assert f"{resource}authorization" in output, client.report()
 
 
-@pytest.mark.parametrize("library", ["java", "librdkafka"])
+@pytest.mark.parametrize("library", [pytest.param("java", marks=pytest.mark.full), "librdkafka"])
 def test_a_client_is_denied_until_it_has_its_acls(broker, peer, keep, library):
     topic, group, id_ = peer.create_topic(), peer.new_group(), peer.new_name()
     users, login = broker.for_users, acls.login_settings(library)
@@ -32,24 +32,30 @@ def test_a_client_is_denied_until_it_has_its_acls(broker, peer, keep, library):
 
     denied = keep(Producer(library, users, topic, login | {"enable.idempotence": "false"}))
     denied.send(record(b"denied"))
+    denied.finish()
     assert "topicauthorization" in denied.outcomes(1)[0].error.lower().replace("_", "")
     acls.grant(peer, library, acls.DESCRIBE, acls.TOPIC, topic.name)
     assert_denied(keep(Consumer(library, users, topic, group, settings=login)), "group")
     assert_denied(keep(Client(library, "transact", users, topic, transactional)), "transactionalid")
 
     resources = f"--topic {topic.name} --group {group} --transactional-id {id_}"
-    Tools("kafka", broker).run(f"acls --add --allow-principal User:{library} --producer --consumer {resources}")
+    Tools("kafka", broker).run(
+        f"acls --add --allow-principal User:{library} --producer --consumer {resources}"
+    )
     keep(Producer(library, users, topic, login | {"enable.idempotence": "true"})).deliver([record(b"plain")])
     producer = keep(Client(library, "transact", users, topic, transactional))
     producer.write("abort aborted", "commit committed")
     producer.finish()
-    consumer = keep(Consumer(library, users, topic, group, "consumer", login | {"isolation.level": "read_committed"}))
+    consumer = keep(
+        Consumer(library, users, topic, group, "consumer", login | {"isolation.level": "read_committed"})
+    )
     consumer.read(2)
     consumer.finish()
     assert consumer.values() == ["plain", "committed"]
     assert peer.committed(group)[0] >= 4
 
 
+@pytest.mark.full
 def test_kafka_acls_lists_and_removes(broker, peer, connect):
     topic, tools = peer.create_topic(), Tools("kafka", broker)
     user = acls.log_in(connect(broker.for_users), "partial")

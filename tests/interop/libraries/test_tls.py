@@ -15,7 +15,9 @@ PASSWORD = "changeit"
 TOPIC = SimpleNamespace(name="secrets")
 SUBJECT = r"/DC=org/C=DE/O=Söhne, \+ Co/OU=a+UID=b/CN=alice/emailAddress=a@example.org"
 # As Java's X500Principal writes it.
-PRINCIPAL = r"1.2.840.113549.1.9.1=#160d61406578616d706c652e6f7267,CN=alice,OU=a+UID=b,O=Söhne\, \+ Co,C=DE,DC=org"
+PRINCIPAL = (
+    r"1.2.840.113549.1.9.1=#160d61406578616d706c652e6f7267,CN=alice,OU=a+UID=b,O=Söhne\, \+ Co,C=DE,DC=org"
+)
 
 # The recipe of Kafka's guides: no extensions, so that OpenSSL before 3.2 makes X.509 version 1.
 RECIPE = f"""
@@ -135,7 +137,7 @@ def test_a_store_that_does_not_open_is_refused_with_the_cure(stores, tmp_path, k
     settings = {
         "listeners": "SSL://127.0.0.1:0",
         "log.dirs": tmp_path,
-        "http.listener": "off",
+        "http.listener": "",
         "ssl.keystore.location": stores / key_store,
         "ssl.keystore.password": password,
     }

@@ -29,9 +29,11 @@ const WITHOUT_EFFECT: &[&str] = &[
     "security.providers",
     "socket.connection.setup.timeout.max.ms",
     "ssl.keymanager.algorithm",
+    "ssl.keystore.type",
     "ssl.provider",
     "ssl.secure.random.implementation",
     "ssl.trustmanager.algorithm",
+    "ssl.truststore.type",
 ];
 
 /// Properties as text. Each reader takes out its own, and what is left over earns a warning.

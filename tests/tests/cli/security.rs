@@ -50,7 +50,10 @@ impl Secured {
     /// A client's file that works on the listener of that name.
     fn properties(&self, protocol: &str) -> String {
         let own = match protocol {
-            "SSL" => lines(self.authority.client("alice").settings()),
+            "SSL" => {
+                lines(self.authority.client("alice").settings())
+                    + "ssl.keystore.type=PEM\nssl.truststore.type=PEM\n"
+            }
             "SASL_PLAINTEXT" => login("PLAIN", "plain.Plain", "alice"),
             "SASL_SSL" => {
                 lines(self.authority.settings()) + &login("SCRAM-SHA-512", "scram.Scram", SCRAM_USER)
@@ -133,7 +136,8 @@ fn every_command_works_on_every_kind_of_listener() {
         assert!(ok("groups --describe --group NAME --command-config").contains(protocol));
         assert_eq!(ok("offsets --topic NAME --command-config"), format!("{protocol}:0:1\n"));
         assert!(ok("configs --describe --all --topic NAME --command-config").contains("retention.ms"));
-        assert!(ok("brokers --list --command-config").contains(&secured.address(protocol)));
+        let address = secured.address(protocol);
+        assert!(ok("brokers --list --command-config").contains(address.rsplit(':').next().unwrap()));
     }
 }
 

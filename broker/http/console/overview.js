@@ -66,7 +66,7 @@ function coreCard(load) {
 }
 
 /** @param {Load} load */
-function details({ topics, requests, folders }) {
+function details({ broker_id, topics, requests, folders }) {
   const busiest = table(topics.slice(0, 4), [
     ["Topic", (topic) => topicLink(topic.name)],
     ["In", (topic) => byteRate(topic.bytes_in_per_second), "number"],
@@ -89,7 +89,7 @@ function details({ topics, requests, folders }) {
     );
   });
   const cards = [
-    card("Busiest topics", null, topics.length > 0 ? busiest : empty("Quiet", "No records are coming or going.")),
+    card("Busiest topics", `on broker ${broker_id}`, topics.length > 0 ? busiest : empty("Quiet", "No records are coming or going.")),
     card("Requests", "fetches include their wait", requests.length > 0 ? commonest : empty("Quiet", "No client is asking.")),
     card("Log folders", null, h("ul", { class: "cores" }, disks)),
   ];

@@ -63,7 +63,7 @@ export function plot(title, samples, { format, least }, series) {
   );
   return card(
     title,
-    null,
+    `broker ${samples[0].broker_id}`,
     h("dl", { class: "legend" }, legend),
     h(
       "div",

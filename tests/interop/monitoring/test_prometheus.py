@@ -53,7 +53,7 @@ def test_promtool_accepts_the_page_and_the_manual_lists_just_its_metrics(used):
     served = set(re.findall(r"^# TYPE (\S+)", page, re.M))
 
     def named_in(path):
-        names = re.findall(r"\b(?:millrace|process)_[a-z_]+\b", path.read_text())
+        names = re.findall(r"\b(?:millrace|process)_[a-z_]+\b(?!::)", path.read_text())
         return {name.removesuffix("_bucket") for name in names}
 
     assert named_in(ROOT / "docs/monitoring.md") == served

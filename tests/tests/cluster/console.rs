@@ -22,6 +22,10 @@ fn any_broker_serves_any_partition_and_group_within_the_users_rights() {
         let listeners = format!("PLAINTEXT://{},SASL_PLAINTEXT://{}", cluster.address(id), port.address);
         let node = cluster.node_mut(id);
         node.set("listeners", listeners);
+        node.set(
+            "listener.security.protocol.map",
+            "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT",
+        );
         node.set("sasl.enabled.mechanisms", "PLAIN");
         node.set("listener.name.sasl_plaintext.plain.sasl.jaas.config", plain_jaas(&["admin", "alice"]));
     }

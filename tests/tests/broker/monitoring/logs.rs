@@ -8,11 +8,14 @@ use serde_json::Value;
 /// A name with a line of the log in it, and a terminal's command.
 const FOLDER: &str = "a\"\n2026-01-01T00:00:00Z ERROR forged\x1b[2J";
 
-/// Makes it warn of a connection and of a setting.
+/// Makes it warn of a connection and of a stray folder.
 fn noisy(format: &str, level: &str) -> String {
-    let setup = Broker::setup().set("logging.format", format).set("logging.level", level).set(FOLDER, 1);
+    let setup = Broker::setup().set("logging.format", format).set("logging.level", level);
     let folder = setup.home().join(FOLDER);
     let mut broker = setup.set("log.dirs", folder.display()).start();
+    broker.stop();
+    std::fs::create_dir(folder.join("stray-0")).unwrap();
+    broker.restart();
     let mut client = broker.client();
     client.stream().write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
     client.expect_closed();

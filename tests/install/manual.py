@@ -24,7 +24,9 @@ class Site:
         self.host, self.filters = host, filters
         self.ports = dict(zip(("9092", "9093", "9094", "9644"), map(str, free_ports(4)), strict=True))
         self.running: dict[int, Process] = {}
-        for node in (1, 2, 3):
+        # The digit in each node's host name.
+        self.names = {1: 1, 2: 2, 3: 3}
+        for node in self.names:
             host.own_folder(f"{node}/etc/millrace")
             host.own_folder(f"{node}/var/lib/millrace")
 
@@ -60,4 +62,4 @@ class Site:
     def wait_for(self, *nodes: int) -> None:
         for node in nodes:
             self.running[node].wait_for_log("listening on")
-            self.shell(*blocks("Wait for a node"), node)
+            self.shell(*blocks("Wait for a node"), self.names[node])

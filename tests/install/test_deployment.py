@@ -22,6 +22,22 @@ def orders(site):
     return sorted(site.shell(read).stdout.split())
 
 
+def committed(site):
+    rows = site.shell(f"millrace groups {SHOP} --describe --group shop").stdout.splitlines()
+    offsets = sorted(row.split()[1:4] for row in rows if row.startswith("shop "))
+    assert any(offset == "1" for _, _, offset in offsets), rows
+    return offsets
+
+
+def rename_the_third(site):
+    lines = (
+        blocks("Make the secrets")[0].replace("in 1 2 3", "in 3").replace("kafka$ID", "kafka4").splitlines()
+    )
+    site.shell("\n".join(line for line in lines if "=authority" not in line and ".password" not in line))
+    site.shell("sed -i s/kafka3/kafka4/g node-?.properties")
+    site.names[3] = 4
+
+
 def set_up(site):
     site.shell(*blocks("Make the secrets"))
     site.shell(*blocks("Write the settings"))
@@ -63,6 +79,7 @@ def test_the_cluster_is_set_up_upgraded_restored_and_repaired(host, programs):
         site.wait_for(node)
     send(site, "second")
 
+    offsets = committed(site)
     stop, copy, start = blocks("Back up")
     for block in (stop, copy, start):
         site.follow(block, *ALL)
@@ -73,14 +90,16 @@ def test_the_cluster_is_set_up_upgraded_restored_and_repaired(host, programs):
         site.follow(block, *ALL)
     site.wait_for(*ALL)
     assert orders(site) == ["first", "second"]
-    resume = f"millrace consume {SHOP} --topic orders --group shop --from-beginning --max-messages 1"
-    assert site.shell(resume).stdout == "second\n"
+    assert committed(site) == offsets
 
     # Each in turn, so that in the end no original disk is left.
     for node in ALL:
         site.running.pop(node).kill()
         site.shell("find /var/lib/millrace /etc/millrace -mindepth 1 -delete", node)
         send(site, f"without-{node}")
+        if node == 3:
+            rename_the_third(site)
         site.follow(*blocks("Start each node"), node)
         site.wait_for(node)
     assert orders(site) == ["first", "second", "without-1", "without-2", "without-3"]
+    assert committed(site) == offsets

@@ -1,6 +1,7 @@
 """The tarball, the .deb and `cargo install`, each installed into a scratch root."""
 
 import gzip
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -111,7 +112,8 @@ def test_the_deb_installs_works_and_leaves_the_data(host, packages):
 
 
 def test_lintian_has_no_error_or_warning(packages):
-    run("lintian", "--allow-root", "--fail-on", "error,warning", packages["deb"])
+    # The spelling of the programs' strings takes most of its time, and gives neither.
+    run("lintian", "--allow-root", "-X", "binaries/spelling", "--fail-on", "error,warning", packages["deb"])
 
 
 def test_wrong_arguments_are_explained(tmp_path):
@@ -130,7 +132,8 @@ def test_cargo_installs_both_programs_from_git(host, request):
         pytest.skip("builds everything: runs with --cargo PROFILE")
     commit = run("git", "-C", ROOT, "rev-parse", "HEAD").stdout.strip()
     source = ["--locked", "--git", ROOT.as_uri(), "--rev", commit, "millrace", "loadgen"]
-    places = ["--root", host.root / "usr", "--target-dir", ROOT / "target/cargo-install"]
+    built = ROOT / os.environ.get("CARGO_TARGET_DIR", "target/cargo-install")
+    places = ["--root", host.root / "usr", "--target-dir", built]
     subprocess.run(["cargo", "install", *source, "--profile", profile, *places], cwd=host.root, check=True)
     host.do_the_main_job(host.adopt_settings(SAMPLE))
     assert (

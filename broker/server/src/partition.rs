@@ -57,6 +57,8 @@ pub struct Partition {
     told: Cell<(i64, i64)>,
     is_overseen: Cell<bool>,
     is_committing: Cell<bool>,
+    /// Whether the last write failed. Clients retry without end, and the log may lie on the same full disk.
+    is_failing: Cell<bool>,
     commits_ended: Signal,
     is_closed: Cell<bool>,
 }
@@ -95,6 +97,7 @@ impl Partition {
             told: Cell::new((-1, -1)),
             is_overseen: Cell::new(false),
             is_committing: Cell::new(false),
+            is_failing: Cell::new(false),
             commits_ended: Signal::default(),
             is_closed: Cell::new(false),
         })
@@ -272,13 +275,17 @@ impl Partition {
 
     async fn commit_pending(self: Rc<Self>) {
         loop {
-            if self.log().has_pending()
-                && let began = now()
-                && let _writing = self.tab.write(began.steady_ms)
-                && let Err(error) = self.replica.commit(began).await
-            {
-                tracing::error!("cannot write to {self}: {error}");
-                self.tell_watchers();
+            if self.log().has_pending() {
+                let began = now();
+                let _writing = self.tab.write(began.steady_ms);
+                let written = self.replica.commit(began).await;
+                let was_failing = self.is_failing.replace(written.is_err());
+                if let Err(error) = written {
+                    if !was_failing {
+                        tracing::error!("cannot write to {self}: {error}");
+                    }
+                    self.tell_watchers();
+                }
             }
             self.settle();
             if !self.log().has_pending() {

@@ -101,6 +101,7 @@ fn a_write_that_the_disk_refuses_loses_nothing_and_spares_other_partitions() {
     broker.wait_for_log("File too large");
     assert_eq!(client.append(&topic, 1, large), 0);
     assert_eq!(client.read_all(&topic, 0).len(), stored);
+    assert_eq!(broker.log().matches("cannot write to t-0").count(), 1, "retries flood the log");
     broker.restart();
     assert_eq!(broker.client().append(&topic, 0, batch(&["fits"])), stored as i64);
 }

@@ -12,15 +12,18 @@ from pathlib import Path
 
 from kafka.protocol import admin, consumer, metadata, producer
 
+import harness.process
 from harness.batches import batch
 from harness.brokers import Millrace
-from harness.process import DEADLINE_S, wait_for
+from harness.process import wait_for
 from soak.churn import framed
 from soak.gauges import cpu_seconds, mib, sample, status_of
 
 PARTITIONS_PER_TOPIC = 1000
 MAX_PARTITIONS = 200_000
 IDLE_S = 5
+# A slow step is a figure to report. On a slow disk, syncing every partition takes minutes.
+DEADLINE_S = 1200
 # The defaults, where the harness has its own. Members stay without heartbeats for as long as this runs.
 SETTINGS = {
     "num.shards": len(os.sched_getaffinity(0)),
@@ -194,7 +197,7 @@ class Measurement:
     def stop_and_start(self):
         with self.step("Stop, which syncs each partition"):
             self.broker.process.child.terminate()
-            assert self.broker.process.child.wait(10 * DEADLINE_S) == 0, self.broker.process.report()
+            assert self.broker.process.child.wait(DEADLINE_S) == 0, self.broker.process.report()
         with self.step("Start after that"):
             self.restart()
 
@@ -222,7 +225,11 @@ def main():
     # A broker gives connections 3/8 of its descriptors.
     needed, (_, allowed) = options.connections * 8 // 3 + 1000, resource.getrlimit(resource.RLIMIT_NOFILE)
     if allowed < needed:
-        sys.exit(f"scripts/scale: `ulimit -Hn` is {allowed}: raise it to {needed}, or lower --connections")
+        most = max(allowed - 1000, 0) * 3 // 8
+        sys.exit(
+            f"scripts/scale: `ulimit -Hn` is {allowed}: raise it to {needed}, or give --connections {most}"
+        )
+    harness.process.DEADLINE_S = DEADLINE_S
     resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, allowed))
     with tempfile.TemporaryDirectory(prefix="millrace-scale-") as folder, ExitStack() as stack:
         broker = Millrace(Path(folder) / "data", SETTINGS)

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use millrace_state::access::records::{AclV1, CredentialV1, QuotaV1, ScramV1};
 use millrace_state::controller::*;
 use millrace_state::metadata::records::OfflineReplicasV1;
 use millrace_state::metadata::{BrokerDefaults, Directory, Endpoint, PartitionImage, TopicImage};
@@ -176,6 +177,39 @@ fn the_first_version_of_the_protocol_has_not_changed() {
     let bytes: Vec<u8> = all_messages().into_iter().chain(commands).chain(outcomes).flatten().collect();
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/metadata-v1/messages");
     assert!(bytes == std::fs::read(fixture).unwrap());
+}
+
+#[test]
+fn a_change_of_acls_users_and_quotas_arrives_in_its_first_layout() {
+    let (name, principal, host) = ("t".into(), "User:a".into(), "*".into());
+    let acl = AclV1 {
+        exists: true,
+        resource_type: 2,
+        pattern: 4,
+        name,
+        principal,
+        host,
+        operation: 5,
+        permission: 3,
+    };
+    let credential = CredentialV1 { salt: vec![1], stored_key: vec![2], server_key: vec![3], iterations: 4 };
+    let user = |credential| vec![ScramV1 { user: "a".into(), mechanism: 1, credential }];
+    let quota =
+        QuotaV1 { user: Some(Some("a".into())), client_id: Some(None), ip: None, key: 1, value: Some(2.5) };
+    let changes = vec![
+        AccessChange::Acl(acl),
+        AccessChange::User(user(None)),
+        AccessChange::FirstUser(user(Some(credential))),
+        AccessChange::Quotas(vec![quota]),
+    ];
+    let command = Command::AlterAccess { changes, validate_only: true };
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/metadata-access");
+    let stored = std::fs::read(fixture).unwrap();
+    assert!(commands::seal(command.clone()) == stored);
+    let arrived = commands::decode(&envelope::open(&stored).unwrap().0).unwrap();
+    assert_eq!(format!("{arrived:?}"), format!("{command:?}"));
+    // Debug leaves out a credential's keys.
+    assert!(commands::seal(arrived) == stored);
 }
 
 #[test]

@@ -225,8 +225,5 @@ fn what_is_said_and_stored_about_disks_has_not_changed() {
     }
     bytes.extend(sealed(&OfflineReplicasV1 { broker, topic: TOPIC.0.0, partitions: vec![3] }));
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/metadata-disks");
-    if !fixture.exists() {
-        std::fs::write(&fixture, &bytes).unwrap();
-    } // ONCE
     assert!(bytes == std::fs::read(fixture).unwrap());
 }

@@ -104,6 +104,19 @@ fn a_cursor_gives_every_record_once_and_in_the_order_of_time() {
 }
 
 #[test]
+fn partitions_with_large_batches_are_merged_by_time_too() {
+    let broker = with_http().start();
+    let mut client = broker.client();
+    let topic = client.create_topic("t", 12, &[("retention.ms", "-1")]);
+    for partition in 0..12 {
+        let records = [timed(partition.into()), record("x".repeat(600_000))];
+        client.append(&topic, partition, batch_of(records));
+    }
+    let read = broker.api().get("topics/t/records?limit=12");
+    assert_eq!(column(&read["records"], "timestamp"), json!(Vec::from_iter(0..12)));
+}
+
+#[test]
 fn a_read_at_the_end_waits_for_the_next_record() {
     let broker = with_http().start();
     let (api, mut client) = (broker.api(), broker.client());

@@ -18,6 +18,8 @@ use crate::api::{ApiError, Session};
 const VERSION: i16 = 12;
 /// Over all leaders. Each may exceed its share by one batch.
 const FETCH_BYTES: usize = 4 << 20;
+/// With more than this in the partitions' next batches, some partitions sit a round out.
+const ALL_FETCHES_BYTES: usize = 24 << 20;
 const MIN_PARTITION_BYTES: usize = 16 << 10;
 
 pub type Fetched = (PartitionResponse, Bytes);
@@ -29,9 +31,25 @@ pub struct Fetcher<'a> {
 }
 
 impl Fetcher<'_> {
-    /// The batches that are there now, with at most about `partition_bytes` from each partition.
+    /// The batches that are there now, with about `partition_bytes` or one batch from each partition.
     pub async fn fetch(&self, from: &[Position], partition_bytes: usize) -> Result<Vec<Fetched>, ApiError> {
-        let share = (FETCH_BYTES / from.len().max(1)).min(partition_bytes).max(MIN_PARTITION_BYTES);
+        let mut share = (FETCH_BYTES / from.len().max(1)).min(partition_bytes).max(MIN_PARTITION_BYTES);
+        let (mut wanted, mut fetched, mut total) = (from.to_vec(), Vec::new(), 0);
+        // A batch over its share is left out, and the merge would then take the others' later records first.
+        while !wanted.is_empty() && total < ALL_FETCHES_BYTES {
+            let mut answers = self.fetch_once(&wanted, share).await?;
+            answers.retain(|(_, batches)| !batches.is_empty());
+            let sizes = || answers.iter().map(|(_, batches)| batches.len());
+            let Some(largest) = sizes().max() else { break };
+            total += sizes().sum::<usize>();
+            share = share.max(largest + largest / 2).min(FETCH_BYTES);
+            wanted.retain(|it| it.is_behind() && answers.iter().all(|(got, _)| got.index != it.partition));
+            fetched.extend(answers);
+        }
+        Ok(fetched)
+    }
+
+    async fn fetch_once(&self, from: &[Position], share: usize) -> Result<Vec<Fetched>, ApiError> {
         let by_leader = self.by_leader(from, share)?;
         let max_bytes = FETCH_BYTES / by_leader.len().max(1);
         let asking: Vec<_> = by_leader

@@ -20,6 +20,8 @@ use crate::metrics::{self, Event};
 use crate::shard::{Shard, ShardId};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
+const PATIENCE_FOR_PORT: Duration = Duration::from_secs(2);
+const PAUSE_FOR_PORT: Duration = Duration::from_millis(2);
 
 /// It refuses connections until it listens, so that clients of a node that is still starting try another.
 pub struct Bound {
@@ -62,8 +64,21 @@ pub fn bind_socket(host: &str, port: u16) -> io::Result<OwnedFd> {
     }
 }
 
+/// A killed broker's port outlives it for some milliseconds, until the kernel has torn down its io_uring.
+fn bind_once_free(host: &str, port: u16, patience: Duration) -> io::Result<OwnedFd> {
+    let deadline = Instant::now() + patience;
+    loop {
+        match bind_socket(host, port) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < deadline => {
+                std::thread::sleep(PAUSE_FOR_PORT);
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
 fn bind_one(config: &BrokerConfig, listener: &Listener) -> io::Result<Bound> {
-    let socket = bind_socket(&listener.host, listener.port)?;
+    let socket = bind_once_free(&listener.host, listener.port, PATIENCE_FOR_PORT)?;
     // Accepted sockets inherit the sizes. Left unset, the kernel tunes them to each connection.
     if let Some(bytes) = config.socket_receive_buffer_bytes {
         sockopt::set_socket_recv_buffer_size(&socket, bytes)?;
@@ -219,5 +234,25 @@ impl Acceptor {
             });
         };
         self.shard.post(ShardId(least), serve).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_in_use_is_waited_for_but_not_for_ever() {
+        // No outgoing connection has this source address, so none takes the port meanwhile.
+        let host = "127.0.0.77";
+        let holder = TcpListener::bind((host, 0)).unwrap();
+        let port = holder.local_addr().unwrap().port();
+        let refusal = bind_once_free(host, port, Duration::from_millis(10)).unwrap_err();
+        assert_eq!(refusal.kind(), io::ErrorKind::AddrInUse);
+        std::thread::spawn(move || {
+            std::thread::sleep(Duration::from_millis(50));
+            drop(holder);
+        });
+        bind_once_free(host, port, Duration::from_secs(120)).unwrap();
     }
 }

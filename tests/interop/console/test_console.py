@@ -9,7 +9,6 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.select import Select
 
-from harness.brokers import free_ports
 from harness.process import DEADLINE_S, wait_for
 
 pytestmark = [pytest.mark.millrace_only, pytest.mark.xdist_group("chromium")]
@@ -32,7 +31,7 @@ class Site:
 
 @pytest.fixture
 def site(own_broker):
-    return Site(own_broker({"http.listener": f"127.0.0.1:{free_ports(1)[0]}"}))
+    return Site(own_broker({"http.listener": "127.0.0.1:0"}))
 
 
 def numbers(*bounds: int) -> list[str]:
@@ -51,11 +50,14 @@ def test_the_overview_plots_traffic_and_outlives_a_restart(site, page):
     wait_for(shows_traffic, "throughput and latency")
     assert "L" in page.find(".plot .series-0 .line").get_attribute("d")
     page.expect_words(f"PLAINTEXT://{site.broker.address}")
-    loaded = page.driver.execute_script("return performance.getEntriesByType('resource').map((it) => it.name)")
+    loaded = page.driver.execute_script(
+        "return performance.getEntriesByType('resource').map((it) => it.name)"
+    )
     assert {url.split("/")[2] for url in loaded} == {site.url.split("/")[2]}
 
     site.broker.process.kill()
     page.expect_words("has not answered", "#outage")
+    site.broker.settings["http.listener"] = site.url
     site.broker.start()
     page.expect("#outage", [""])
 
@@ -87,7 +89,9 @@ def test_records_are_found_by_paging_offset_and_time_and_tailed(site, page):
 
     start.select_by_value("time")
     moment = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(began_ms // 1000 + 117))
-    page.driver.execute_script("arguments[0].value = arguments[1]", page.find("[type=datetime-local]"), moment)
+    page.driver.execute_script(
+        "arguments[0].value = arguments[1]", page.find("[type=datetime-local]"), moment
+    )
     page.click("Show")
     page.expect(VALUES, ["v117", "v118", "v119"])
     page.driver.refresh()

@@ -75,7 +75,9 @@ def in_job(series):
 def scenario(alert, histories, fires):
     return {
         "interval": "1m",
-        "input_series": [{"series": in_job(series), "values": values} for series, values in histories.items()],
+        "input_series": [
+            {"series": in_job(series), "values": values} for series, values in histories.items()
+        ],
         "promql_expr_test": [
             {
                 "expr": f'count(ALERTS{{alertname="Millrace{alert}",alertstate="firing"}})',

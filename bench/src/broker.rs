@@ -168,7 +168,10 @@ impl Broker {
 
     pub fn wait_for_port(&mut self, rig: &Rig) -> anyhow::Result<()> {
         let started = Instant::now();
-        while TcpStream::connect(&self.address).is_err() {
+        // A killed broker's port accepts connections for a moment longer, so only an answer counts.
+        while TcpStream::connect(&self.address).is_err()
+            || crate::cluster::count_brokers(&self.address).is_err()
+        {
             self.check_alive()?;
             let log = || self.process.as_ref().map(Process::last_lines).unwrap_or_default();
             ensure!(started.elapsed() < PATIENCE, "a broker does not listen. Its log ends:\n{}", log());

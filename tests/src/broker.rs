@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::TempDir;
 
 use crate::{Client, millrace_path, wait_for, wait_until};
@@ -246,6 +246,11 @@ impl Broker {
         let child = self.child.as_ref().expect("the broker is running");
         kill_process(Pid::from_child(child), signal).expect("the signal is sent");
         self.is_paused = signal == Signal::STOP;
+        if self.is_paused {
+            // The other threads run on until the one that takes the signal is scheduled.
+            let stopped = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            waitid(WaitId::Pid(Pid::from_child(child)), stopped).expect("the child can be waited for");
+        }
     }
 
     /// Sends `signal`, and waits for the process to end.

@@ -178,8 +178,12 @@ fn protocols(
 }
 
 fn no_protocol(input: &Input, key: &str, name: &str) -> ConfigError {
-    input
-        .refuse(key, format!("{name} has no protocol; add {name}:PLAINTEXT to {PROTOCOL_MAP}, or {name}:SSL"))
+    input.refuse(
+        key,
+        format!(
+            "{name} has no protocol; add {name}:PLAINTEXT to {PROTOCOL_MAP}, or SSL or SASL_SSL in its place"
+        ),
+    )
 }
 
 /// `listener.name.NAME.KEY`, or else `KEY`, or else its default.

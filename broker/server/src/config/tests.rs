@@ -187,9 +187,9 @@ fn errors_name_the_line_the_key_and_the_cure() {
         ("controller.quorum.bootstrap.servers=localhost", "like localhost:9093"),
         ("inter.broker.listener.name=OTHER", "name one of PLAINTEXT"),
         ("replica.fetch.wait.max.ms=40000", "exceeds replica.lag.time.max.ms"),
-        ("authorizer.class.name=StandardAuthorizer", "remove this setting"),
+        ("authorizer.class.name=StandardAuthorizer", "use org.apache.kafka.metadata.authorizer"),
         ("listener.name.a.ssl.client.oath=required", "remove this setting"),
-        ("listener.name.A.ssl.client.auth=always", "required, requested, none"),
+        ("listener.name.a.ssl.client.auth=always", "required, requested, none"),
         ("remote.log.storage.system.enable=true", "set it to false"),
         ("queued.max.request.bytes=1000", "below socket.request.max.bytes"),
         ("group.consumer.session.timeout.ms=6000", "below group.consumer.min.session.timeout.ms=45000"),
@@ -203,7 +203,7 @@ fn errors_name_the_line_the_key_and_the_cure() {
 
 #[test]
 fn all_bad_values_are_reported_at_once_and_secrets_never() {
-    let message = load_text("ssl.key.password=hunter2\nnum.partitions=x", &[]).unwrap_err();
+    let message = load_text("delegation.token.secret.key=hunter2\nnum.partitions=x", &[]).unwrap_err();
     assert_eq!(message.lines().count(), 2, "{message}");
     assert!(!message.contains("hunter2"), "{message}");
 }

@@ -258,7 +258,7 @@ fn damage_to_any_synced_byte_stops_the_start_and_changes_nothing() {
 fn records_of_a_newer_release_stop_the_start() {
     let (mut unknown, mut higher_level) = (Vec::new(), Vec::new());
     envelope::seal(124, 2, b"", &mut unknown);
-    FeatureLevelV1 { level: 2 }.seal(&mut higher_level);
+    FeatureLevelV1 { level: millrace_state::metadata::FEATURE_LEVEL + 1 }.seal(&mut higher_level);
     for records in [unknown, higher_level] {
         let dir = TempDir::new().unwrap();
         drop(Node::start(dir.path()));

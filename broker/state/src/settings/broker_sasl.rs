@@ -10,7 +10,7 @@ pub(super) const SECTIONS: &[Section] = &[Section {
         key("sasl.enabled.mechanisms", List, "SCRAM-SHA-256,SCRAM-SHA-512")
             .doc("What SASL listeners offer, of `PLAIN`, `SCRAM-SHA-256` and `SCRAM-SHA-512`."),
         unset("sasl.jaas.config", Password).doc(
-            "PLAIN's users, and this node's own login. Only with the prefix `listener.name.NAME.MECHANISM.`",
+            "PLAIN's users, and this node's own login. Only with `listener.name.NAME.MECHANISM.` in front.",
         ),
         key("sasl.server.max.receive.size", Int, "524288").at_least(1).doc("Largest request of a login."),
         key("connection.failed.authentication.delay.ms", Int, "100")

@@ -104,9 +104,8 @@ impl File {
     pub(crate) async fn warm(&self, position: u64, len: usize) -> io::Result<()> {
         let file = self.clone();
         let warming = off_shard(move || {
-            let whole = std::num::NonZeroU64::new(len as u64);
-            rustix::fs::fadvise(&file, position, whole, rustix::fs::Advice::WillNeed)?;
-            // Advice only starts the reads. Reading is what waits for them.
+            // Plain reads make the kernel read ahead, into large folios. `POSIX_FADV_WILLNEED` does neither,
+            // and takes three times as long.
             let mut chunk = vec![0; len.min(WARM_CHUNK_BYTES)];
             for done in (0..len).step_by(WARM_CHUNK_BYTES) {
                 let step = (len - done).min(WARM_CHUNK_BYTES);

@@ -1,7 +1,7 @@
 //! Transactions on one broker.
 
 use millrace_tests::transactions::{FLOWS, Flow, Transactor};
-use millrace_tests::{Broker, ErrorCode, Setup, Topic, wait_until};
+use millrace_tests::{Broker, ErrorCode, Setup, Topic, markers, requests, wait_until};
 
 fn setup() -> Setup {
     Broker::setup().set("transaction.state.log.num.partitions", 2).set("num.shards", 2)
@@ -88,4 +88,23 @@ fn a_deleted_topic_does_not_hold_up_a_commit() {
     producer.end(true).unwrap();
     producer.await_state("CompleteCommit");
     assert_eq!(producer.settled_values(&kept, 0), ["a"]);
+}
+
+/// A response holds about 1 MiB of copied records at most, so a larger one was sent from the file.
+#[test]
+fn committed_records_are_sent_from_their_file() {
+    let broker = setup().start();
+    let topic = topic_for(&broker, Flow::Newer);
+    let mut producer = Transactor::start(broker.address(), "p", Flow::Newer);
+    let value = "x".repeat(900_000);
+    for commits in [true, false, true, false, true, true] {
+        producer.send(&topic, 0, &value).unwrap();
+        producer.end(commits).unwrap();
+    }
+    let mut client = broker.client();
+    wait_until("the last marker", || client.last_stable_offset(&topic, 0) == 12);
+    let mut request = requests::fetch(&topic, [(0, 0)]).with_isolation_level(1);
+    request.topics[0].partitions[0].partition_max_bytes = 16 << 20;
+    let fetched = client.call(&request, requests::FETCH_VERSION).responses.remove(0).partitions.remove(0);
+    assert_eq!((markers::aborted(&fetched).len(), markers::committed_values(&fetched).len()), (2, 4));
 }

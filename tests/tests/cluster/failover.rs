@@ -3,11 +3,14 @@
 use std::fs;
 use std::process::{Child, Command, Stdio};
 
-use kafka_protocol::messages::{ElectLeadersRequest, FindCoordinatorRequest};
+use kafka_protocol::messages::offset_for_leader_epoch_request::{
+    OffsetForLeaderPartition, OffsetForLeaderTopic,
+};
+use kafka_protocol::messages::{ElectLeadersRequest, FindCoordinatorRequest, OffsetForLeaderEpochRequest};
 use millrace_tests::cluster::{Cluster, FIRST_CONTROLLER};
 use millrace_tests::groups::{Seat, fetch_offset};
 use millrace_tests::records::{batch, idempotent_batch, values};
-use millrace_tests::{Client, ErrorCode, loadgen_path, requests, text, wait_for, wait_until};
+use millrace_tests::{Client, ErrorCode, loadgen_path, requests, text, topic_name, wait_for, wait_until};
 
 use crate::replicas::*;
 
@@ -45,6 +48,36 @@ fn a_former_leader_drops_what_only_it_had() {
     assert!(cluster.client(2).append(&topic, 0, batch(&["b"])) <= 2);
     await_same_bytes(&cluster, &[1, 2]);
     cluster.node(1).wait_for_log("to match its leader");
+}
+
+#[test]
+fn a_leader_that_reaches_no_controller_does_not_fault_a_client_that_is_ahead() {
+    let mut cluster = steady(1).started();
+    let topic = place(&cluster, &[1], &[]);
+    let mut client = cluster.client(1);
+    let producer = client.init_producer();
+    client.append(&topic, 0, idempotent_batch(producer, 0, &["a"]));
+    let later_epoch = OffsetForLeaderTopic::default()
+        .with_topic(topic_name("t"))
+        .with_partitions(vec![OffsetForLeaderPartition::default().with_leader_epoch(99)]);
+    let later_epoch = OffsetForLeaderEpochRequest::default().with_topics(vec![later_epoch]);
+    let verdicts = |client: &mut Client| {
+        [
+            client.produce(&topic, 0, idempotent_batch(producer, 9, &["ahead"])).error_code,
+            client.fetch(&topic, 0, 9).error_code,
+            client.call(&later_epoch, 4).topics[0].partitions[0].error_code,
+        ]
+    };
+    let faults = [ErrorCode::OutOfOrderSequenceNumber.code(), ErrorCode::OffsetOutOfRange.code(), 0];
+    wait_until("the client to be faulted", || verdicts(&mut client) == faults);
+
+    cluster.kill(FIRST_CONTROLLER);
+    wait_until("the broker to doubt itself", || {
+        verdicts(&mut client) == [ErrorCode::NotLeaderOrFollower.code(); 3]
+    });
+    assert_eq!(client.append(&topic, 0, idempotent_batch(producer, 1, &["b"])), 1);
+    cluster.start(&[FIRST_CONTROLLER]);
+    wait_until("the client to be faulted again", || verdicts(&mut client) == faults);
 }
 
 fn coordinator(cluster: &Cluster) -> Option<Client> {

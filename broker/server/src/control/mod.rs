@@ -96,6 +96,12 @@ impl Control {
         self.hub().heartbeat.borrow().map_or(-1, |it| it.broker_epoch)
     }
 
+    /// Whether this broker reaches no active controller, and so may have lost its partitions unawares. A client
+    /// that is ahead of its logs may then be right, and must be sent to look for the leader. It takes a lock.
+    pub fn is_cut_off(&self) -> bool {
+        self.hub().active().is_none()
+    }
+
     /// Every shard has applied the image at this position.
     pub fn applied(&self, position: u64) {
         self.hub().heartbeat.send_modify(|it| it.iter_mut().for_each(|it| it.applied_position = position));

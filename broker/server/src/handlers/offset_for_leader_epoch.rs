@@ -32,6 +32,9 @@ pub async fn handle(call: &Call, mut request: OffsetForLeaderEpochRequest) -> Of
                 Ok(Some((epoch, end_offset))) => {
                     response.with_leader_epoch(epoch).with_end_offset(end_offset)
                 }
+                Ok(None) if call.shard.control().is_cut_off() => {
+                    response.with_error_code(ErrorCode::NotLeaderOrFollower.code())
+                }
                 Ok(None) => response,
                 Err(error) => response.with_error_code(error.code()),
             }

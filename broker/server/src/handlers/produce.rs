@@ -234,7 +234,12 @@ impl Outcomes {
         let offsets = owner.partition(partition).map_err(|code| (code, None)).and_then(|partition| {
             log_start_offset = partition.log().start_offset();
             let appended = partition.append(batch, &header, acks, now_ms);
-            let (appended, ticket) = appended.map_err(|refusal| (refusal.code, Some(refusal.message)))?;
+            let (appended, ticket) = appended.map_err(|refusal| match refusal.code {
+                ErrorCode::OutOfOrderSequenceNumber if owner.control().is_cut_off() => {
+                    (ErrorCode::NotLeaderOrFollower, None)
+                }
+                code => (code, Some(refusal.message)),
+            })?;
             if !appended.duplicate {
                 metrics::note_produced(partition.id.topic, &header);
             }

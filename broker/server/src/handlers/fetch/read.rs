@@ -147,6 +147,11 @@ async fn read(
         }
         Ok(Access::Diverged(epoch, end_offset)) => (i64::MAX, Some(Detour::Truncate(epoch, end_offset))),
         Err(ErrorCode::OffsetOutOfRange) if follower.is_some() => (i64::MAX, Some(Detour::Restart)),
+        Err(ErrorCode::OffsetOutOfRange)
+            if asked.fetch_offset >= partition.log().start_offset() && shard.control().is_cut_off() =>
+        {
+            return Err(ErrorCode::NotLeaderOrFollower);
+        }
         Err(code) => return Err(code),
     };
     let reading = Reading {

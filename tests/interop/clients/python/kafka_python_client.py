@@ -37,6 +37,9 @@ class Listener(ConsumerRebalanceListener):
 def consume(topic, settings, running):
     consumer = KafkaConsumer(**keywords(settings))
     consumer.subscribe([topic], listener=Listener())
+    # Joining without the topic's metadata makes it join again, and version 3.0 never completes a join
+    # for that reason once a poll has timed out in the middle of it.
+    consumer.partitions_for_topic(topic)
     while running():
         for records in consumer.poll(timeout_ms=100).values():
             for record in records:

@@ -149,6 +149,8 @@ def move(example: Example, applications: Applications, source: Cluster, target: 
         applications.read(source, group)
     mirror = start_mirror(example, source, target)
     example.wait_for("the topics", lambda: own_configs(target) == own_configs(source) != set())
+    # MirrorMaker pairs up only some offsets, and can't translate one that lies before its first pair.
+    example.wait_for("audit's offsets", lambda: len(committed(target, "audit")) == PARTITIONS)
     example.say(f"MirrorMaker has made the topics on {target.name}. Work goes on at {source.name}.")
     new_value = str(len(applications.sent) * 3_600_000)
     change = ConfigEntry("segment.ms", new_value, incremental_operation=AlterConfigOpType.SET)
@@ -163,7 +165,6 @@ def move(example: Example, applications: Applications, source: Cluster, target: 
     example.wait_for("the records", lambda: sum(len(it.poll()) for it in copies) >= len(originals))
     ends = target.end_offsets("orders")
     example.wait_for("billing's offsets", lambda: committed(target, "billing") == ends)
-    example.wait_for("audit's offsets", lambda: len(committed(target, "audit")) == PARTITIONS)
     changed = ("orders", change.name, change.value)
     example.wait_for("the changed config", lambda: changed in own_configs(target))
     mirror.stop()

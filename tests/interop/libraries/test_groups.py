@@ -34,7 +34,7 @@ def group(peer):
 
 @pytest.fixture
 def join(broker, peer, topic, group, keep):
-    # If a partition is revoked just as librdkafka looks up its start, the lookup can rewind a later assignment.
+    # librdkafka's lookup of a partition's start can outlive a revocation, and rewind the next assignment.
     for partition in range(6):
         assert peer.commit(group, topic, 0, partition) == 0
     return lambda library, protocol: keep(Consumer(library, broker, topic, group, protocol))

@@ -123,6 +123,21 @@ fn a_controller_keeps_out_a_node_that_does_not_prove_itself() {
 }
 
 #[test]
+fn leaving_resources_open_admits_no_client_to_the_controllers() {
+    let mut cluster = guarded(Cluster::separate(1, 1), "SASL_PLAINTEXT", "SCRAM-SHA-256")
+        .set("allow.everyone.if.no.acl.found", true)
+        .set("super.users", "User:admin")
+        .started();
+    assert_eq!(cluster.client(1).call(&set_password("guest", "other"), 0).results[0].error_code, 0);
+    assert_kept_out(
+        &mut cluster,
+        2,
+        &[(SCRAM_KEY, &scram_jaas("guest", "other"))],
+        "does not admit this node",
+    );
+}
+
+#[test]
 fn a_controller_keeps_out_a_certificate_of_another_authority_or_name() {
     let (authority, other) = (Authority::new(), Authority::new());
     let cluster = with_certificates(guarded(Cluster::separate(1, 1), "SSL", "PLAIN"), &authority);

@@ -1,6 +1,7 @@
 //! Who may act as a broker. A false follower could make a leader commit records that no replica has.
 
-use millrace_security::Protocol;
+use millrace_security::sasl::Mechanism;
+use millrace_security::{Principal, Protocol};
 use millrace_state::access::{Operation, ResourceType, Verdict};
 use millrace_state::metadata::{ACCESS_LEVEL, BrokerImage, Image};
 use millrace_wire::ErrorCode;
@@ -51,5 +52,20 @@ fn connects_to(broker: &BrokerImage, listener: &str) -> bool {
 
 /// For the controller listener, which serves nodes only.
 pub fn admits_node(config: &BrokerConfig, image: &Image, caller: &Caller) -> bool {
-    require(config, image, caller, Operation::ClusterAction, ResourceType::Cluster, CLUSTER).is_ok()
+    let (settings, operation, kind) =
+        (&config.authorization, Operation::ClusterAction, ResourceType::Cluster);
+    // Where no ACL has a say, the listener decides. But SCRAM's users are the clients' too.
+    let needs_a_grant =
+        settings.is_on && !settings.is_super_user(&caller.principal) && may_be_a_client(config, caller);
+    if needs_a_grant && verdict(image, caller, operation, kind, CLUSTER) != Verdict::Allowed {
+        deny(caller, operation, kind, CLUSTER);
+        return false;
+    }
+    require(config, image, caller, operation, kind, CLUSTER).is_ok()
+}
+
+fn may_be_a_client(config: &BrokerConfig, caller: &Caller) -> bool {
+    let own = config.channels.controllers.login.as_ref().map(|login| Principal::user(&login.user));
+    let mut mechanisms = config.sasl.listener(&caller.listener).into_iter().flat_map(|it| &it.mechanisms);
+    mechanisms.any(|it| matches!(it, Mechanism::Scram(_))) && own.as_ref() != Some(&caller.principal)
 }

@@ -80,6 +80,36 @@ fn a_leader_that_reaches_no_controller_does_not_fault_a_client_that_is_ahead() {
     wait_until("the client to be faulted again", || verdicts(&mut client) == faults);
 }
 
+#[test]
+fn a_leader_that_wakes_deposed_does_not_fault_its_successors_clients() {
+    let with_a_controller_apart = (Cluster::separate(1, 2).started(), vec![1, 2]);
+    let combined = Cluster::combined(3).started();
+    let active = combined.active_controller();
+    for (mut cluster, replicas) in [with_a_controller_apart, (combined, vec![active, active % 3 + 1])] {
+        let (former, successor) = (replicas[0], replicas[1]);
+        let topic = place(&cluster, &replicas, &[]);
+        let (mut producer, mut consumer) = (cluster.client(former), cluster.client(former));
+        let id = producer.init_producer();
+        producer.append(&topic, 0, idempotent_batch(id, 0, &["a"]));
+        consumer.fetch(&topic, 0, 0);
+
+        cluster.pause(former);
+        wait_until("the successor to take a record", || {
+            cluster.client(successor).produce(&topic, 0, idempotent_batch(id, 1, &["b"])).error_code == 0
+        });
+        let next = requests::produce(&topic, [(0, idempotent_batch(id, 2, &["c"]))]);
+        let produced = producer.send(&next, requests::PRODUCE_VERSION);
+        // From version 11 on, the broker may also answer as the follower that it is about to become.
+        let fetched = consumer.send(&requests::fetch(&topic, [(0, 2)]), 10);
+        cluster.resume(former);
+        let verdicts = [
+            producer.receive(produced).responses[0].partition_responses[0].error_code,
+            consumer.receive(fetched).responses[0].partitions[0].error_code,
+        ];
+        assert_eq!(verdicts, [ErrorCode::NotLeaderOrFollower.code(); 2]);
+    }
+}
+
 fn coordinator(cluster: &Cluster) -> Option<Client> {
     let found = cluster.any_client().call(&FindCoordinatorRequest::default().with_key(text("g")), 3);
     cluster.running_brokers().contains(&found.node_id.0).then(|| cluster.client(found.node_id.0))

@@ -9,6 +9,7 @@ use millrace_state::metadata::{Image, NodeId};
 use millrace_wire::Id128;
 use tokio::sync::{mpsc, watch};
 
+use super::assurance::Assurance;
 use super::contacts::Contacts;
 use super::protocol::commands::HeartbeatV1;
 use super::protocol::messages::{ControllerV1, StatusV1};
@@ -53,6 +54,7 @@ pub struct Hub {
     /// Raised to ping everyone at once.
     pub hurry: watch::Sender<()>,
     contacts: Mutex<Contacts>,
+    assurance: Mutex<Assurance>,
     clock: Mutex<(Instant, Duration)>,
     failures: mpsc::Sender<ControlError>,
 }
@@ -81,6 +83,7 @@ impl Hub {
             changed: watch::Sender::default(),
             hurry: watch::Sender::default(),
             contacts: Mutex::new(Contacts { own_run: run.0, ..Contacts::default() }),
+            assurance: Mutex::default(),
             clock: Mutex::new((Instant::now(), Duration::ZERO)),
             failures,
         }
@@ -131,6 +134,37 @@ impl Hub {
             return Some(Active::Here);
         }
         self.contacts().leader().map(|it| Active::At(it.address.clone(), it.controller.raft_id))
+    }
+
+    fn assurance(&self) -> MutexGuard<'_, Assurance> {
+        self.assurance.lock().expect("nothing panics while it holds the assurance")
+    }
+
+    /// Takes in the answer to a ping that left at `asked_at`. The active controller itself is assured by its voters.
+    pub fn reassure(&self, asked_at: Instant, answer: &StatusV1) {
+        let Some(controller) = answer.controller.as_ref().filter(|_| self.contacts().is_ours(answer)) else {
+            return;
+        };
+        let backs = |own: &ControllerV1| own.leads && controller.term <= own.term;
+        let (session_timeout_ms, position) = match self.status() {
+            _ if controller.leads => (controller.session_timeout_ms, answer.position),
+            StatusV1 { controller: Some(own), position, .. } if backs(&own) => {
+                (own.session_timeout_ms, position)
+            }
+            _ => return,
+        };
+        let session_timeout = Duration::from_millis(session_timeout_ms.min(u32::MAX.into()));
+        self.assurance().renew(asked_at, Instant::now(), session_timeout, position);
+    }
+
+    /// Whether the shards know of every time that this broker was fenced.
+    pub fn is_assured(&self) -> bool {
+        let applied_position = self.heartbeat.borrow().map_or(0, |it| it.applied_position);
+        match self.active() {
+            None => false,
+            Some(Active::Here) if self.seat.get().is_some_and(Seat::is_sole_voter) => true,
+            Some(_) => self.assurance().holds(Instant::now(), applied_position),
+        }
     }
 
     pub fn own_heartbeat(&self) -> Option<HeartbeatV1> {

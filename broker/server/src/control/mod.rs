@@ -7,6 +7,7 @@
 //! A lone node is a quorum of one. It needs no timers, so its threads sleep until a command arrives.
 
 mod arrival;
+mod assurance;
 mod contacts;
 mod election;
 mod error;
@@ -96,10 +97,11 @@ impl Control {
         self.hub().heartbeat.borrow().map_or(-1, |it| it.broker_epoch)
     }
 
-    /// Whether this broker reaches no active controller, and so may have lost its partitions unawares. A client
-    /// that is ahead of its logs may then be right, and must be sent to look for the leader. It takes a lock.
+    /// Whether this broker is out of touch with the active controller, or has yet to catch up on such a time, and
+    /// so may have lost its partitions unawares. A client that is ahead of its logs may then be right, and must be
+    /// sent to look for the leader. It takes locks.
     pub fn is_cut_off(&self) -> bool {
-        self.hub().active().is_none()
+        !self.hub().is_assured()
     }
 
     /// Every shard has applied the image at this position.

@@ -4,7 +4,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use millrace_state::metadata::stored::Stored;
 use millrace_wire::Id128;
@@ -82,7 +83,8 @@ async fn ping(hub: Arc<Hub>, address: Address) {
     let mut quick_pings = QUICK_PINGS;
     let mut shortest_timeout_ms = hub.settings.silence_ms;
     loop {
-        let asked_at_ms = hub.now_ms();
+        let (asked_at, asked_at_ms) = (Instant::now(), hub.now_ms());
+        let is_stalled = hub.is_stalled.load(Ordering::Relaxed);
         let answer = dialer.call(&hub.security, &address, &sealed(&hub.status()), hub.silence()).await;
         let answer = answer.and_then(|frame| Ok(StatusV1::open(&frame)?.0));
         let is_self =
@@ -90,7 +92,11 @@ async fn ping(hub: Arc<Hub>, address: Address) {
         if let Ok(StatusV1 { controller: Some(controller), .. }) = &answer {
             shortest_timeout_ms = controller.session_timeout_ms.max(100).min(hub.settings.silence_ms);
         }
+        let assuring = answer.as_ref().ok().filter(|_| !is_stalled).cloned();
         note(&hub, &address, asked_at_ms, answer);
+        if let Some(status) = assuring {
+            hub.reassure(asked_at, &status);
+        }
         if is_self {
             return;
         }

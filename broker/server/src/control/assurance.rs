@@ -16,13 +16,21 @@ impl Assurance {
     /// The active controller, whose metadata is at `position`, has answered a ping that left at `asked_at`.
     pub fn renew(&mut self, asked_at: Instant, now: Instant, session_timeout: Duration, position: u64) {
         if self.until.is_none_or(|until| until <= now) {
-            self.catch_up_to = self.catch_up_to.max(position);
+            self.end_lapse(position);
         }
         self.until = self.until.max(Some(asked_at + session_timeout));
     }
 
+    pub fn end_lapse(&mut self, position: u64) {
+        self.catch_up_to = self.catch_up_to.max(position);
+    }
+
+    pub fn is_caught_up(&self, applied_position: u64) -> bool {
+        applied_position >= self.catch_up_to
+    }
+
     pub fn holds(&self, now: Instant, applied_position: u64) -> bool {
-        self.until.is_some_and(|until| now < until) && applied_position >= self.catch_up_to
+        self.until.is_some_and(|until| now < until) && self.is_caught_up(applied_position)
     }
 }
 

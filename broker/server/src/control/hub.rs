@@ -16,6 +16,7 @@ use super::protocol::messages::{ControllerV1, StatusV1};
 use super::raft::RaftId;
 use super::seat::Seat;
 use super::security::Security;
+use super::service::GRACE_MS;
 use super::{ControlError, founding};
 use crate::config::{Address, QuorumSettings};
 
@@ -136,7 +137,7 @@ impl Hub {
         self.contacts().leader().map(|it| Active::At(it.address.clone(), it.controller.raft_id))
     }
 
-    fn assurance(&self) -> MutexGuard<'_, Assurance> {
+    pub fn assurance(&self) -> MutexGuard<'_, Assurance> {
         self.assurance.lock().expect("nothing panics while it holds the assurance")
     }
 
@@ -149,7 +150,8 @@ impl Hub {
         let (session_timeout_ms, position) = match self.status() {
             _ if controller.leads => (controller.session_timeout_ms, answer.position),
             StatusV1 { controller: Some(own), position, .. } if backs(&own) => {
-                (own.session_timeout_ms, position)
+                // A successor may have missed this node for longer than the voter that answered.
+                (own.session_timeout_ms.min(self.settings.silence_ms + GRACE_MS), position)
             }
             _ => return,
         };
@@ -160,11 +162,18 @@ impl Hub {
     /// Whether the shards know of every time that this broker was fenced.
     pub fn is_assured(&self) -> bool {
         let applied_position = self.heartbeat.borrow().map_or(0, |it| it.applied_position);
-        match self.active() {
-            None => false,
-            Some(Active::Here) if self.seat.get().is_some_and(Seat::is_sole_voter) => true,
-            Some(_) => self.assurance().holds(Instant::now(), applied_position),
+        if self.seat.get().is_some_and(Seat::is_sole_voter) {
+            // Only this node could fence it, and would for a stall alone.
+            return !self.is_stalled.load(Ordering::Acquire)
+                && self.assurance().is_caught_up(applied_position);
         }
+        self.active().is_some() && self.assurance().holds(Instant::now(), applied_position)
+    }
+
+    pub fn end_stall(&self) {
+        let position = self.image().position;
+        self.assurance().end_lapse(position);
+        self.is_stalled.store(false, Ordering::Release);
     }
 
     pub fn own_heartbeat(&self) -> Option<HeartbeatV1> {

@@ -22,7 +22,7 @@ const ENTRY_COMMANDS: usize = 256;
 const TICK: Duration = Duration::from_millis(TICK_MS);
 const SLOW_COMMIT: Duration = Duration::from_secs(10);
 /// What is left at least of the last active controller's session as a broker.
-const GRACE_MS: u64 = 600;
+pub const GRACE_MS: u64 = 600;
 
 type Reply = oneshot::Sender<Result<(Outcome, u64), ErrorCode>>;
 

@@ -219,7 +219,8 @@ pub async fn watch_shards<F: Future<Output = ()>>(hub: Arc<Hub>, second: Duratio
             std::future::pending().await
         };
         or(probe(), stall).await;
-        if hub.is_stalled.swap(false, Ordering::Relaxed) {
+        if hub.is_stalled.load(Ordering::Relaxed) {
+            hub.end_stall();
             info!("all shards make progress again");
         }
         sleep(second).await;

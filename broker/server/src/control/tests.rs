@@ -2,6 +2,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use futures_lite::future::block_on;
 use millrace_state::controller::{Command, ConfigChange, ConfigEdit, ConfigResource, Layout, NewTopic};
@@ -163,6 +165,53 @@ fn concurrent_callers_get_distinct_ids_and_one_wins_each_name() {
     ids.sort_unstable();
     assert_eq!(ids, Vec::from_iter(0..2_800));
     assert_eq!(results.iter().map(|(_, wins)| wins).sum::<usize>(), 10);
+}
+
+#[test]
+fn a_sole_voter_whose_metadata_has_failed_is_sure_of_its_partitions() {
+    let dir = TempDir::new().unwrap();
+    let node = Node::start(dir.path());
+    // The open journal takes writes still, but the next snapshot fails.
+    fs::remove_dir_all(&node.folders.metadata).unwrap();
+    let delete = || Command::DeleteTopics(vec![TopicRef::Name("churn".into())]);
+    let mut churn = (0..200).flat_map(|_| [create("churn", 2_000), delete()]);
+    assert!(churn.any(|command| block_on(node.control.submit(command)).is_err()));
+    let hub = node.control.hub();
+    block_on(hub.until(|| hub.seated().has_failed()));
+    assert!(!node.control.is_cut_off());
+}
+
+#[test]
+fn a_sole_voter_is_in_doubt_from_a_stall_until_its_shards_have_caught_up() {
+    let dir = TempDir::new().unwrap();
+    let node = Node::start(dir.path());
+    // The first block of producer ids is the last thing that a new node commits by itself.
+    block_on(node.control.next_producer_id()).unwrap();
+    let (hub, position) = (node.control.hub(), node.image().position);
+    let mut heartbeats = hub.heartbeat.subscribe();
+    drop(block_on(heartbeats.wait_for(|it| it.is_some_and(|it| it.applied_position == position))));
+    node.control.applied(position - 1);
+    assert!(!node.control.is_cut_off());
+    hub.is_stalled.store(true, Ordering::Relaxed);
+    assert!(node.control.is_cut_off());
+    hub.end_stall();
+    assert!(node.control.is_cut_off());
+    node.control.applied(position);
+    assert!(!node.control.is_cut_off());
+}
+
+#[test]
+fn a_voter_assures_the_active_controller_only_until_a_successor_could_fence_it() {
+    let dir = TempDir::new().unwrap();
+    let node = Node::start(dir.path());
+    let hub = node.control.hub();
+    let mut voter = hub.status();
+    voter.controller.as_mut().unwrap().leads = false;
+    let asked_at = Instant::now();
+    hub.reassure(asked_at, &voter);
+    let holds_after = |ms| hub.assurance().holds(asked_at + Duration::from_millis(ms), u64::MAX);
+    assert!(holds_after(hub.settings.silence_ms));
+    assert!(!holds_after(hub.settings.session_timeout_ms - 1));
 }
 
 #[test]

@@ -23,7 +23,10 @@ pub async fn handle(call: &Call, mut request: OffsetForLeaderEpochRequest) -> Of
         let partitions = topic.partitions.iter();
         partitions.map(|it| (topic.topic.as_str(), it.partition, (it.current_leader_epoch, it.leader_epoch)))
     });
+    // Before and after, as it can change while the other shards answer.
+    let was_cut_off = call.shard.control().is_cut_off();
     let answers = by_owner::ask(&call.shard, questions, end_of_epoch).await;
+    let is_in_doubt = was_cut_off || call.shard.control().is_cut_off();
     let mut answers = answers.into_iter().chain(repeat(Err(ErrorCode::TopicAuthorizationFailed)));
     let topics = request.topics.iter().chain(&denied).map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut answers).map(|(asked, answer)| {
@@ -32,9 +35,7 @@ pub async fn handle(call: &Call, mut request: OffsetForLeaderEpochRequest) -> Of
                 Ok(Some((epoch, end_offset))) => {
                     response.with_leader_epoch(epoch).with_end_offset(end_offset)
                 }
-                Ok(None) if call.shard.control().is_cut_off() => {
-                    response.with_error_code(ErrorCode::NotLeaderOrFollower.code())
-                }
+                Ok(None) if is_in_doubt => response.with_error_code(ErrorCode::NotLeaderOrFollower.code()),
                 Ok(None) => response,
                 Err(error) => response.with_error_code(error.code()),
             }

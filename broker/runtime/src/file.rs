@@ -4,9 +4,11 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use crate::blocking::{self, off_shard};
+use futures_channel::oneshot;
+
+use crate::blocking;
 use crate::executor::current;
 use crate::faults::watched;
 
@@ -100,19 +102,45 @@ impl File {
         (status == 0).then_some(counts[0])
     }
 
-    /// Brings a range into the page cache, off the shard.
+    /// Brings a range into the page cache, off the shard. As much again is read while the caller sends it.
     pub(crate) async fn warm(&self, position: u64, len: usize) -> io::Result<()> {
-        let file = self.clone();
-        let warming = off_shard(move || {
-            // Plain reads make the kernel read ahead, into large folios. `POSIX_FADV_WILLNEED` does neither,
-            // and takes three times as long.
-            let mut chunk = vec![0; len.min(WARM_CHUNK_BYTES)];
-            for done in (0..len).step_by(WARM_CHUNK_BYTES) {
-                let step = (len - done).min(WARM_CHUNK_BYTES);
-                file.std().read_exact_at(&mut chunk[..step], position + done as u64)?;
+        let (file, (reply, warmed)) = (self.clone(), oneshot::channel());
+        let job = move || {
+            let outcome = file.load(position, len);
+            let goes_on = outcome.is_ok();
+            if reply.send(outcome).is_ok() && goes_on {
+                // Whoever asks for that range meets its error again.
+                let _ = file.load(position + len as u64, len);
             }
-            Ok(())
-        });
-        watched(self.path(), warming.await)
+        };
+        blocking::submit(&self.0.broker_cpus, Box::new(job));
+        watched(self.path(), warmed.await.expect("every job runs"))
     }
+
+    /// Reads into the page cache alone, up to the file's end. Unlike `POSIX_FADV_WILLNEED`, which takes three
+    /// times as long, this makes the kernel read ahead, into large folios.
+    fn load(&self, mut position: u64, len: usize) -> io::Result<()> {
+        let end = position + len as u64;
+        while position < end {
+            let left = (end - position) as usize;
+            let read = match null_device() {
+                Some(sink) => rustix::fs::sendfile(sink, self, Some(&mut { position }), left)?,
+                None => self.std().read_at(&mut vec![0; left.min(WARM_CHUNK_BYTES)], position)?,
+            };
+            if read == 0 {
+                break;
+            }
+            position += read as u64;
+        }
+        Ok(())
+    }
+}
+
+/// It takes pages without copying them. A process that is out of descriptors does without, for now.
+fn null_device() -> Option<&'static std::fs::File> {
+    static DEVICE: OnceLock<std::fs::File> = OnceLock::new();
+    DEVICE.get().or_else(|| {
+        let device = std::fs::File::options().write(true).open("/dev/null").ok()?;
+        Some(DEVICE.get_or_init(|| device))
+    })
 }

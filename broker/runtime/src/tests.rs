@@ -163,6 +163,28 @@ fn a_cold_range_is_warmed_off_the_shard_and_sent_whole() {
 }
 
 #[test]
+fn warming_reads_on_past_its_range_and_stops_at_the_files_end() {
+    const LEN: usize = 16 << 20;
+    let folder = folder_on_disk();
+    let path = folder.path().join("file");
+    std::fs::write(&path, pattern(2 * LEN - 5)).unwrap();
+    let reader = shard(async move || {
+        let file = RingDisk.open(&path, Open::Existing).await.unwrap();
+        RingDisk.sync(&file).await.unwrap();
+        rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+        file.warm(0, LEN).await.unwrap();
+        assert!(file.is_resident(0, LEN));
+        let deadline = std::time::Instant::now() + Duration::from_secs(60);
+        while !file.is_resident(LEN as u64, LEN - 5) {
+            assert!(std::time::Instant::now() < deadline, "the next range was never read");
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        file.warm(2 * LEN as u64 - 10, 100).await.unwrap();
+    });
+    reader.join();
+}
+
+#[test]
 fn a_socket_echoes_sees_the_end_and_closes_when_dropped() {
     let (mut client, server) = socket_pair();
     let (end, ended) = futures_channel::oneshot::channel::<()>();

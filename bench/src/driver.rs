@@ -51,6 +51,12 @@ pub struct Driven {
     pub histograms: Option<String>,
 }
 
+impl Driven {
+    pub fn was_the_bottleneck(&self) -> bool {
+        self.loadgen["client"]["bottleneck"] == true
+    }
+}
+
 impl Driver {
     pub fn produce(rig: &Rig, cluster: &Cluster, topic: &Topic, load: &Load) -> anyhow::Result<Self> {
         let (program, mut command) = if load.uses_kafka_tools {

@@ -93,6 +93,7 @@ impl<'a> Turn<'a> {
 impl Outcome {
     /// The figures of a load. `offered` is its rate, if it was throttled.
     fn of(driven: Driven, usage: Option<Usage>, offered: Option<f64>) -> Self {
+        let was_loadgen_limited = driven.was_the_bottleneck();
         let mut outcome = Self { histograms: driven.histograms, ..Self::default() };
         let mut set_rates = |of_records, of_bytes, time_s: f64| {
             outcome.set(of_records, driven.records as f64 / time_s.max(SHORTEST_TIME_S));
@@ -114,7 +115,7 @@ impl Outcome {
             outcome.note =
                 (!held_rate).then(|| "fell short of the offered rate in at least one run.".to_owned());
         }
-        if driven.loadgen["client"]["bottleneck"] == true {
+        if was_loadgen_limited {
             outcome.run.limited_by.push(Limit::Loadgen);
         } else if !held_rate && usage.is_some_and(|usage| usage.was_disk_saturated) {
             outcome.run.limited_by.push(Limit::Disk);

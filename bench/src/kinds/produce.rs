@@ -50,6 +50,10 @@ impl Turn<'_> {
         if reads_back && self.purpose != Purpose::BriefWarmUp {
             let read = Driver::consume(self.rig, self.cluster, &topic, &load)?.finish()?;
             outcome.set(READ_BACK, read.records as f64 / read.elapsed_s);
+            if read.was_the_bottleneck() && outcome.note.is_none() {
+                outcome.note =
+                    Some("was read back as fast as loadgen could, in at least one run.".to_owned());
+            }
         }
         if self.cluster.stored_bytes(&topic) > TOPIC_BUDGET_BYTES {
             self.cluster.delete_topics(self.rig)?;

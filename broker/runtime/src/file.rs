@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
@@ -141,6 +141,6 @@ fn null_device() -> Option<&'static std::fs::File> {
     static DEVICE: OnceLock<std::fs::File> = OnceLock::new();
     DEVICE.get().or_else(|| {
         let device = std::fs::File::options().write(true).open("/dev/null").ok()?;
-        Some(DEVICE.get_or_init(|| device))
+        device.metadata().ok()?.file_type().is_char_device().then(|| DEVICE.get_or_init(|| device))
     })
 }

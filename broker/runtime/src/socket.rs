@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, SendAncillaryBuffer, SendFlags, SocketFlags, SocketType};
 
 use crate::executor::{current, pause};
+use crate::faults::is_disk_fault;
 use crate::file::File;
 use crate::ring::Observer;
 use crate::signal::Signal;
@@ -178,7 +179,13 @@ impl Socket {
                 Ok(0) => return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "a segment has shrunk")),
                 Ok(_) => pause().await,
                 Err(Errno::AGAIN) => self.writable().await,
-                Err(error) => return Err(error.into()),
+                Err(error) => {
+                    // A page that failed to load counts as cached. Reading alone tells the disk's fault from the socket's.
+                    if is_disk_fault(&error.into()) {
+                        file.warm(position, chunk).await?;
+                    }
+                    return Err(error.into());
+                }
             }
         }
         Ok(())

@@ -32,6 +32,9 @@ IMPATIENT = {
 }
 BURST_EVERY_S, BURSTS_IN_FLIGHT = 0.08, 4
 PURGED = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
+# If the coordinator moves during OffsetFetch, a consumer says this and never starts its partitions:
+# https://github.com/confluentinc/librdkafka/issues/5586
+STRANDED = "Failed to fetch committed offset"
 
 
 def _payload(value):
@@ -158,7 +161,7 @@ class Consumer(Client):
         super().__init__(name, address, history)
         self.team, self._settings = team, settings
         self.reached = dict.fromkeys(PARTITIONS, -1)
-        self._readings = {}
+        self._readings, self._is_stranded = {}, False
 
     def _begin(self, partitions):
         for each in partitions:
@@ -173,6 +176,7 @@ class Consumer(Client):
             time.sleep(0.1)
         elif error := message.error():
             logging.warning("%s: %s", self.name, error)
+            self._is_stranded |= STRANDED in error.str()
             if error.fatal() or error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._BAD_MSG):
                 self.troubles.append(f"{message.topic()}-{message.partition()}: {error}")
         else:
@@ -202,11 +206,12 @@ class GroupMember(Consumer):
             "fetch.min.bytes": 100_000,
             "fetch.wait.max.ms": 250,
         }
-        consumer = consumer_for(self.name, self.address, own | self._settings)
-        consumer.subscribe(list(SIZES), on_assign=lambda _, partitions: self._begin(partitions))
         while not self.stopping.is_set():
-            self._poll(consumer)
-        consumer.close()
+            self._is_stranded = False
+            with closing(consumer_for(self.name, self.address, own | self._settings)) as consumer:
+                consumer.subscribe(list(SIZES), on_assign=lambda _, partitions: self._begin(partitions))
+                while not (self.stopping.is_set() or self._is_stranded):
+                    self._poll(consumer)
 
 
 class Committer(Client):

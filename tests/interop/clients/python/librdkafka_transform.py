@@ -11,6 +11,9 @@ MOST_INPUTS = 500
 # send_offsets_to_transaction hangs, whatever its timeout, if the group's cached coordinator has left the
 # metadata: https://github.com/confluentinc/librdkafka/issues/5511
 OFFSETS_PATIENCE_S = 6
+# If the coordinator moves during OffsetFetch, the consumer says this and never starts its partitions:
+# https://github.com/confluentinc/librdkafka/issues/5586
+STRANDED = "Failed to fetch committed offset"
 
 
 def report(step, **fields):
@@ -44,7 +47,7 @@ class Transformer:
         while True:
             while len(self.inputs) < MOST_INPUTS and (message := self.consumer.poll(0 if self.inputs else 1)):
                 if error := message.error():
-                    if error.fatal():
+                    if error.fatal() or STRANDED in error.str():
                         raise KafkaException(error)
                 else:
                     self.inputs.append((message.partition(), message.offset()))

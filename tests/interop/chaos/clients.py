@@ -32,6 +32,8 @@ IMPATIENT = {
 }
 BURST_EVERY_S, BURSTS_IN_FLIGHT = 0.08, 4
 PURGED = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
+# A polled error's `fatal()` is false even when it is fatal.
+READ_FAULTS = (KafkaError._FATAL, KafkaError._AUTO_OFFSET_RESET, KafkaError._BAD_MSG)
 # If the coordinator moves during OffsetFetch, a consumer says this and never starts its partitions:
 # https://github.com/confluentinc/librdkafka/issues/5586
 STRANDED = "Failed to fetch committed offset"
@@ -177,7 +179,7 @@ class Consumer(Client):
         elif error := message.error():
             logging.warning("%s: %s", self.name, error)
             self._is_stranded |= STRANDED in error.str()
-            if error.fatal() or error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._BAD_MSG):
+            if error.code() in READ_FAULTS:
                 self.troubles.append(f"{message.topic()}-{message.partition()}: {error}")
         else:
             partition = Partition(message.topic(), message.partition())

@@ -7,9 +7,9 @@ from contextlib import closing
 from itertools import cycle
 from random import Random
 
-from confluent_kafka import KafkaError, TopicPartition
+from confluent_kafka import TopicPartition
 
-from chaos.clients import PARTITIONS, PLAIN, Client, consumer_for, endpoints, read_logs
+from chaos.clients import PARTITIONS, PLAIN, READ_FAULTS, Client, consumer_for, endpoints, read_logs
 from chaos.cluster import OFFSETS_PARTITIONS
 from chaos.history import Partition
 from chaos.ledger import Glimpse, Ledger, Output, hanging
@@ -37,7 +37,7 @@ class OutputReader(Client):
     def _note(self, message):
         if error := message.error():
             logging.warning("%s: %s", self.name, error)
-            if error.fatal() or error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._BAD_MSG):
+            if error.code() in READ_FAULTS:
                 self.troubles.append(f"{message.topic()}-{message.partition()}: {error}")
         else:
             records = self.history.readings[self.name, Partition(message.topic(), message.partition())]

@@ -4,7 +4,7 @@ import faulthandler
 import json
 import sys
 
-from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 GROUP_KEYS = ("group.", "session.", "heartbeat.", "max.poll.")
 MOST_INPUTS = 500
@@ -47,7 +47,9 @@ class Transformer:
         while True:
             while len(self.inputs) < MOST_INPUTS and (message := self.consumer.poll(0 if self.inputs else 1)):
                 if error := message.error():
-                    if error.fatal() or STRANDED in error.str():
+                    # A static member whose session lapses can get itself fenced, and `fatal()` misses that:
+                    # https://github.com/confluentinc/librdkafka/issues/3437
+                    if error.code() == KafkaError._FATAL or STRANDED in error.str():
                         raise KafkaException(error)
                 else:
                     self.inputs.append((message.partition(), message.offset()))

@@ -15,6 +15,7 @@ use millrace_wire::TopicId;
 
 use super::JournalLimits;
 use super::format::{self, Entry, FOLDER, Group};
+use crate::checkpoint::{self, Checkpoint};
 use crate::disk::{DirEntry, Disk, Open};
 use crate::error::LogError;
 use crate::files;
@@ -242,11 +243,44 @@ impl Tenant {
             }
             let path = self.dir.join(SegmentFile::Batches.name(first.base_offset));
             let file = files::open(disk, &path, Open::Existing).await?;
+            self.check_synced_before(disk, &file, &path, first).await?;
             let written = files::write_all(disk, &file, first.position, parts.iter()).await;
             written.map_err(|error| LogError::io("write", &path, error))?;
             self.segments.borrow_mut().insert(path);
         }
         Ok(())
+    }
+
+    /// A write past the end would pad a segment that has lost synced bytes, and recovery trusts those by their size.
+    async fn check_synced_before<D: Disk>(
+        &self,
+        disk: &D,
+        file: &D::File,
+        path: &Path,
+        entry: &Entry,
+    ) -> Result<(), LogError> {
+        let reaches = async |end: u64| {
+            let Some(last) = end.checked_sub(1) else { return Ok(true) };
+            let byte = disk.read_at(file, last, 1).await;
+            byte.map(|byte| !byte.is_empty()).map_err(|error| LogError::io("read", path, error))
+        };
+        if reaches(entry.position).await? {
+            return Ok(());
+        }
+        let checkpoint_path = self.dir.join(names::CHECKPOINT);
+        let contents = files::read(disk, &checkpoint_path, checkpoint::MAX_FILE_BYTES).await?;
+        // Recovery reports a checkpoint that can't be decoded.
+        let checkpoint = contents.and_then(|contents| Checkpoint::decode(&contents, &checkpoint_path).ok());
+        let mut segments = checkpoint.iter().flat_map(|checkpoint| &checkpoint.segments);
+        let synced_bytes =
+            segments.find(|it| it.base_offset == entry.base_offset).map_or(0, |it| it.end.position);
+        if reaches(synced_bytes.min(entry.position)).await? {
+            return Ok(());
+        }
+        Err(LogError::damaged(
+            path.to_owned(),
+            format!("it lacks some of the {synced_bytes} bytes that were synced"),
+        ))
     }
 
     async fn finish<D: Disk>(&self, disk: &D, mut lacks_entries: bool) -> Result<(), LogError> {

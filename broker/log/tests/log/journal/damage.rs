@@ -70,6 +70,27 @@ fn a_missing_short_or_blank_file_is_damage_that_an_operator_or_a_replica_gets_pa
 }
 
 #[test]
+fn replay_does_not_pad_a_segment_that_has_lost_synced_bytes() {
+    for lost_bytes in [1, plain(&["k=0"]).len(), 2 * plain(&["k=0"]).len()] {
+        let shard = Shard::new(1, JournalLimits { max_files: 8, ..JOURNAL_LIMITS });
+        run(shard.logs[0].close()).unwrap();
+        let log = open(&shard.disk, &flushing());
+        let segment = path(&names_ending(&shard.disk, ".log")[0]);
+        let synced = shard.disk.file(&segment).unwrap();
+        log.use_journal(shard.journal.clone());
+        let shard = Shard { logs: vec![log], ..shard };
+        (0..3).for_each(|_| shard.write_all().unwrap());
+        assert_eq!(names_ending(&shard.disk, ".journaled").len(), 1);
+
+        shard.disk.set_file(&segment, Some(&synced[..synced.len() - lost_bytes]));
+        for _ in 0..2 {
+            let error = replay_and_open(&shard.disk, JOURNAL_LIMITS, 0).map(drop).unwrap_err();
+            assert!(error.is_damage(), "{error}");
+        }
+    }
+}
+
+#[test]
 fn a_log_waits_for_its_journal_and_finds_it_in_any_log_folder() {
     let disk = crashed();
     for name in disk.names(FOLDER).iter().map(|name| format!("{FOLDER}/{name}")) {

@@ -8,11 +8,13 @@ use millrace_wire::envelope;
 use rkyv::rancor;
 
 use crate::aborted::ListedAborts;
+use crate::disk::Disk;
 use crate::epochs::EpochStart;
 use crate::error::LogError;
 use crate::index::Mark;
 use crate::producers::{Producer, Producers, SavedTransactions};
 use crate::segment::{MAX_OFFSET, Segment, Summary};
+use crate::{files, names};
 
 const CHECKPOINT_TYPE: u16 = 1;
 const INDEX_TYPE: u16 = 2;
@@ -59,6 +61,13 @@ impl TransactionPart {
 }
 
 impl Checkpoint {
+    /// That of the partition in `dir`, if it has one.
+    pub async fn read<D: Disk>(disk: &D, dir: &Path) -> Result<Option<Self>, LogError> {
+        let path = dir.join(names::CHECKPOINT);
+        let contents = files::read(disk, &path, MAX_FILE_BYTES).await?;
+        contents.map(|contents| Self::decode(&contents, &path)).transpose()
+    }
+
     pub fn encode(&self) -> Bytes {
         if self.transactions.state.is_empty() {
             return seal(CHECKPOINT_TYPE, VERSION, rkyv::to_bytes(self));

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use millrace_wire::{Id128, TopicId};
 
 use crate::aborted::Aborts;
-use crate::checkpoint::{Checkpoint, MAX_FILE_BYTES};
+use crate::checkpoint::Checkpoint;
 use crate::config::LogConfig;
 use crate::disk::{DirEntry, Disk, Open};
 use crate::epochs::Epochs;
@@ -57,7 +57,8 @@ impl<D: Disk> Log<D> {
             entries = self.list().await?;
         }
         let has = |name| entries.iter().any(|entry| entry.name == name);
-        let checkpoint = if has(names::CHECKPOINT) { self.read_checkpoint().await? } else { None };
+        let checkpoint =
+            if has(names::CHECKPOINT) { Checkpoint::read(self.disk(), &self.dir).await? } else { None };
         let is_labelled = has(names::TOPIC_ID) && self.check_label().await?;
         self.check_topic(checkpoint.as_ref().map(|checkpoint| TopicId(Id128(checkpoint.topic_id))))?;
         check_replayed(&self.dir, &entries)?;
@@ -105,12 +106,6 @@ impl<D: Disk> Log<D> {
             Some(found) => Err(LogError::OtherTopic { dir: self.dir.clone(), found, expected: self.topic }),
             None => Ok(()),
         }
-    }
-
-    async fn read_checkpoint(&self) -> Result<Option<Checkpoint>, LogError> {
-        let path = self.dir.join(names::CHECKPOINT);
-        let contents = files::read(self.disk(), &path, MAX_FILE_BYTES).await?;
-        contents.map(|contents| Checkpoint::decode(&contents, &path)).transpose()
     }
 
     /// Without a topic id nothing here was ever synced, and it may be from an earlier topic of this name.

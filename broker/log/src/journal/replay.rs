@@ -15,7 +15,7 @@ use millrace_wire::TopicId;
 
 use super::JournalLimits;
 use super::format::{self, Entry, FOLDER, Group};
-use crate::checkpoint::{self, Checkpoint};
+use crate::checkpoint::Checkpoint;
 use crate::disk::{DirEntry, Disk, Open};
 use crate::error::LogError;
 use crate::files;
@@ -267,10 +267,11 @@ impl Tenant {
         if reaches(entry.position).await? {
             return Ok(());
         }
-        let checkpoint_path = self.dir.join(names::CHECKPOINT);
-        let contents = files::read(disk, &checkpoint_path, checkpoint::MAX_FILE_BYTES).await?;
-        // Recovery reports a checkpoint that can't be decoded.
-        let checkpoint = contents.and_then(|contents| Checkpoint::decode(&contents, &checkpoint_path).ok());
+        let checkpoint = match Checkpoint::read(disk, &self.dir).await {
+            // Recovery reports a checkpoint that can't be decoded.
+            Err(LogError::Damaged { .. } | LogError::UnknownFormat { .. }) => None,
+            read => read?,
+        };
         let mut segments = checkpoint.iter().flat_map(|checkpoint| &checkpoint.segments);
         let synced_bytes =
             segments.find(|it| it.base_offset == entry.base_offset).map_or(0, |it| it.end.position);

@@ -146,14 +146,13 @@ impl Hub {
         let Some(controller) = answer.controller.as_ref().filter(|_| self.contacts().is_ours(answer)) else {
             return;
         };
-        let backs = |own: &ControllerV1| own.leads && controller.term <= own.term;
-        let (session_timeout_ms, position) = match self.status() {
-            _ if controller.leads => (controller.session_timeout_ms, answer.position),
-            StatusV1 { controller: Some(own), position, .. } if backs(&own) => {
-                // A successor may have missed this node for longer than the voter that answered.
-                (own.session_timeout_ms.min(self.settings.silence_ms + GRACE_MS), position)
-            }
-            _ => return,
+        let (session_timeout_ms, position) = if controller.leads {
+            (controller.session_timeout_ms, answer.position)
+        } else {
+            let StatusV1 { controller: own, position, .. } = self.status();
+            let Some(own) = own.filter(|own| own.leads && controller.term <= own.term) else { return };
+            // A successor may have missed this node for longer than the voter that answered.
+            (own.session_timeout_ms.min(self.settings.silence_ms + GRACE_MS), position)
         };
         let session_timeout = Duration::from_millis(session_timeout_ms.min(u32::MAX.into()));
         self.assurance().renew(asked_at, Instant::now(), session_timeout, position);

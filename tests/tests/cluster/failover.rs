@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::offset_for_leader_epoch_request::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
@@ -324,4 +325,21 @@ fn a_rolling_restart_and_a_crash_cost_a_running_client_nothing() {
     }
     succeeded(load.wait_with_output().unwrap());
     await_same_bytes(&cluster, &[1, 2, 3]);
+}
+
+#[test]
+fn a_broker_lists_itself_while_all_are_fenced() {
+    let mut cluster = Cluster::separate(1, 1).started();
+    let fencings = |cluster: &Cluster| cluster.node(FIRST_CONTROLLER).log().matches("and is fenced").count();
+    // It is fenced only for a moment after it wakes, which a slow machine can miss.
+    let while_fenced = wait_for("an answer from a fenced broker", || {
+        let (mut client, before) = (cluster.client(1), fencings(&cluster));
+        cluster.pause(1);
+        wait_until("the broker to be fenced", || fencings(&cluster) > before);
+        cluster.resume(1);
+        let ends_at = Instant::now() + Duration::from_secs(1);
+        let answers = std::iter::repeat_with(|| client.metadata(&[]));
+        answers.take_while(|_| Instant::now() < ends_at).find(|answer| answer.controller_id.0 == -1)
+    });
+    assert_eq!(Vec::from_iter(while_fenced.brokers.iter().map(|broker| broker.node_id.0)), [1]);
 }

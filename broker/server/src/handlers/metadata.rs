@@ -143,9 +143,11 @@ fn first_use(call: &Call, name: &str) -> Option<NewTopic> {
     })
 }
 
+/// While all are fenced, this one is listed: told of none, librdkafka forgets them all and never reconnects.
 fn brokers(call: &Call, image: &Image) -> Vec<MetadataResponseBroker> {
-    let brokers =
-        image.live_brokers().filter_map(|broker| Some((broker, broker.endpoint(&call.caller.listener)?)));
+    let stand_in = image.brokers.get(&call.shard.node.id).filter(|_| image.live_brokers().next().is_none());
+    let brokers = image.live_brokers().chain(stand_in);
+    let brokers = brokers.filter_map(|broker| Some((broker, broker.endpoint(&call.caller.listener)?)));
     let brokers = brokers.map(|(broker, endpoint)| {
         MetadataResponseBroker::default()
             .with_node_id(broker.id.into())

@@ -98,6 +98,12 @@ impl Volume {
         self.try_run("mount -o remount,abort mount").unwrap();
     }
 
+    /// Makes ext4's disk fail every read of a file's data. Pages that are cached stay readable.
+    #[track_caller]
+    pub fn fail_reads(&mut self) {
+        self.try_run("truncate -s 4K image && losetup --set-capacity $(findmnt -no SOURCE mount)").unwrap();
+    }
+
     /// Mounts ext4 afresh after [`Self::fail`]. What was not synced is gone.
     #[track_caller]
     pub fn repair(&mut self) {

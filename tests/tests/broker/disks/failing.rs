@@ -2,8 +2,10 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use millrace_tests::records::{batch, values};
+use millrace_tests::requests::{self, FETCH_VERSION};
 use millrace_tests::volume::Volume;
 use millrace_tests::{Topic, wait_until};
+use rustix::fs::{Advice, fadvise, syncfs};
 
 use super::*;
 
@@ -69,6 +71,27 @@ fn ext4_that_gives_up_keeps_what_was_acknowledged() {
     volume.repair();
     broker.restart();
     assert_whole(&broker, &topic);
+}
+
+#[test]
+fn a_page_that_ext4_cannot_read_amid_a_sendfile_takes_its_folder_offline() {
+    let Some(mut volume) = Volume::ext4(64) else { return };
+    let (broker, topic) = with_two_folders(volume.data_dir().to_str().unwrap());
+    let mut client = broker.client();
+    (0..8).for_each(|_| _ = client.append(&topic, 1, batch(&[vec![7; 100_000]])));
+    let path = volume.data_dir().join("t-1/00000000000000000000.log");
+    let segment = fs::File::open(&path).unwrap();
+    // Reading first leaves no access time to write later, which would meet the fault by another way.
+    fs::read(&path).unwrap();
+    syncfs(&segment).unwrap();
+    fadvise(&segment, 250_000, 300_000.try_into().ok(), Advice::DontNeed).unwrap();
+    volume.fail_reads();
+    // The pages that this fails to load count as cached, so the broker leaves them to `sendfile`.
+    fs::read(&path).unwrap_err();
+    client.try_call(&requests::fetch(&topic, [(1, 0)]), FETCH_VERSION).unwrap_err();
+    // Without a wait, in which a sync would meet the fault too.
+    assert_eq!(log_dirs(&broker)[1].error_code, STORAGE_ERROR.code());
+    await_half_offline(&broker, &topic);
 }
 
 #[test]

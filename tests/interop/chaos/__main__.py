@@ -73,10 +73,11 @@ def main():
     print(f"seed {options.seed}")
     network = Network({node for layout in LAYOUTS for node in layout.nodes})
     numbers = [options.cluster] if options.cluster else range(1, options.clusters + 1)
-    if not all(passes(number, options, network) for number in numbers):
-        # Clients that wait for a destroyed cluster would hold up an orderly exit.
-        os._exit(1)
-    print("passed")
+    has_passed = all(passes(number, options, network) for number in numbers)
+    if has_passed:
+        print("passed")
+    # Clients that are deadlocked, or wait for a destroyed cluster, would hold up an orderly exit.
+    os._exit(0 if has_passed else 1)
 
 
 main()

@@ -15,7 +15,7 @@ from itertools import count, cycle, islice
 import confluent_kafka
 from confluent_kafka import KafkaError, TopicPartition
 
-from chaos.history import Outcome, Partition, Reading, Write
+from chaos.history import Outcome, Partition, Write
 from harness.direct import commit
 
 PLAIN, COMPACTED, SYNCED = "plain", "compacted", "synced"
@@ -32,11 +32,6 @@ IMPATIENT = {
 }
 BURST_EVERY_S, BURSTS_IN_FLIGHT = 0.08, 4
 PURGED = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
-# A polled error's `fatal()` is false even when it is fatal.
-READ_FAULTS = (KafkaError._FATAL, KafkaError._AUTO_OFFSET_RESET, KafkaError._BAD_MSG)
-# If the coordinator moves during OffsetFetch, a consumer says this and never starts its partitions:
-# https://github.com/confluentinc/librdkafka/issues/5586
-STRANDED = "Failed to fetch committed offset"
 
 
 def _payload(value):
@@ -92,8 +87,11 @@ class Client(threading.Thread):
         self.stopping.set()
 
     def run(self):
+        self.guarded(self.work)
+
+    def guarded(self, work):
         try:
-            self.work()
+            work()
         except Exception:
             self.troubles.append(traceback.format_exc())
 
@@ -154,66 +152,6 @@ class Producer(Client):
         elif error.code() not in PURGED:
             write.outcome = Outcome.FAILED
             self.troubles.append(f"{value} to {write.partition} failed: {error}")
-
-
-class Consumer(Client):
-    """The consumers of one `team` must between them read everything."""
-
-    def __init__(self, name, address, history, team, settings):
-        super().__init__(name, address, history)
-        self.team, self._settings = team, settings
-        self.reached = dict.fromkeys(PARTITIONS, -1)
-        self._readings, self._is_stranded = {}, False
-
-    def _begin(self, partitions):
-        for each in partitions:
-            reading = Reading(self.team, Partition(each.topic, each.partition))
-            self._readings[reading.partition] = reading
-            self.history.readings.append(reading)
-
-    def _poll(self, consumer):
-        """One at a time, so that a rebalance falls between two records."""
-        message = consumer.poll(0)
-        if message is None:
-            time.sleep(0.1)
-        elif error := message.error():
-            logging.warning("%s: %s", self.name, error)
-            self._is_stranded |= STRANDED in error.str()
-            if error.code() in READ_FAULTS:
-                self.troubles.append(f"{message.topic()}-{message.partition()}: {error}")
-        else:
-            partition = Partition(message.topic(), message.partition())
-            self._readings[partition].records.append((message.offset(), value_of(message)))
-            self.reached[partition] = max(self.reached[partition], message.offset())
-
-
-class AssignedConsumer(Consumer):
-    def work(self):
-        consumer = consumer_for(self.name, self.address, self._settings)
-        partitions = [TopicPartition(*partition, 0) for partition in PARTITIONS]
-        self._begin(partitions)
-        consumer.assign(partitions)
-        while not self.stopping.is_set():
-            self._poll(consumer)
-        consumer.close()
-
-
-class GroupMember(Consumer):
-    def work(self):
-        own = {
-            "group.id": self.team,
-            "auto.offset.reset": "earliest",
-            "enable.auto.commit": True,
-            "auto.commit.interval.ms": 500,
-            "fetch.min.bytes": 100_000,
-            "fetch.wait.max.ms": 250,
-        }
-        while not self.stopping.is_set():
-            self._is_stranded = False
-            with closing(consumer_for(self.name, self.address, own | self._settings)) as consumer:
-                consumer.subscribe(list(SIZES), on_assign=lambda _, partitions: self._begin(partitions))
-                while not (self.stopping.is_set() or self._is_stranded):
-                    self._poll(consumer)
 
 
 class Committer(Client):

@@ -1,18 +1,17 @@
 """The transactional part of the workload: its topics, its workers, and those who watch them."""
 
-import logging
 import time
 from collections import deque
-from contextlib import closing
 from itertools import cycle
 from random import Random
 
 from confluent_kafka import TopicPartition
 
-from chaos.clients import PARTITIONS, PLAIN, READ_FAULTS, Client, consumer_for, endpoints, read_logs
+from chaos.clients import PARTITIONS, PLAIN, Client, endpoints, read_logs
 from chaos.cluster import OFFSETS_PARTITIONS
 from chaos.history import Partition
 from chaos.ledger import Glimpse, Ledger, Output, hanging
+from chaos.readers import Reader
 from chaos.workers import COMPACTED_OUTPUT, OUTPUT, PROGRAMS, Worker, group_of, twin_of
 from harness.direct import commit_at, committed, coordinator_of, ends_of, stable_offsets_at
 
@@ -21,27 +20,20 @@ INPUTS = [partition.index for partition in PARTITIONS if partition.topic == PLAI
 READ_COMMITTED = {"isolation.level": "read_committed"}
 
 
-class OutputReader(Client):
+class OutputReader(Reader):
     def __init__(self, name, address, ledger, settings):
-        super().__init__(name, address, ledger)
-        self._settings = READ_COMMITTED | settings
+        super().__init__(name, address, ledger, READ_COMMITTED | settings)
         ledger.readings |= {(name, partition): [] for partition in OUTPUTS}
 
-    def work(self):
-        with closing(consumer_for(self.name, self.address, self._settings)) as consumer:
-            consumer.assign([TopicPartition(*partition, 0) for partition in OUTPUTS])
-            while not self.stopping.is_set():
-                for message in consumer.consume(1000, 0.05):
-                    self._note(message)
+    def _records(self, partition):
+        return self.history.readings[self.name, partition]
 
-    def _note(self, message):
-        if error := message.error():
-            logging.warning("%s: %s", self.name, error)
-            if error.code() in READ_FAULTS:
-                self.troubles.append(f"{message.topic()}-{message.partition()}: {error}")
-        else:
-            records = self.history.readings[self.name, Partition(message.topic(), message.partition())]
-            records.append((message.offset(), Output.parse(message.value()), time.monotonic()))
+    def _start(self, consumer):
+        starts = {each: records[-1][0] + 1 if (records := self._records(each)) else 0 for each in OUTPUTS}
+        consumer.assign([TopicPartition(*each, offset) for each, offset in starts.items()])
+
+    def _note(self, partition, message):
+        self._records(partition).append((message.offset(), Output.parse(message.value()), time.monotonic()))
 
 
 class OffsetWatcher(Client):

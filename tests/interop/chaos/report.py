@@ -7,6 +7,7 @@ import time
 from collections import Counter
 
 from chaos.history import Outcome
+from chaos.readers import Reader
 
 STAMP = re.compile(r"\d{4}-\d\d-\d\dT(\S+)Z ")
 MIB = 2**20
@@ -48,6 +49,8 @@ def figures(trial):
     pipelines = trial.workload.pipelines
     transactions = Counter(transaction.outcome for transaction in pipelines.ledger.transactions)
     mishaps = sum((worker.mishaps for worker in pipelines.workers), Counter())
+    readers = [client for client in trial.workload.clients if isinstance(client, Reader)]
+    replaced = sum((reader.mishaps for reader in readers), Counter())
     return [
         f"faults: {trial.faults.total()} ({faults})",
         f"records: {writes[Outcome.ACKNOWLEDGED]} acknowledged, {writes[Outcome.UNKNOWN]} unknown; "
@@ -57,6 +60,7 @@ def figures(trial):
         f"{transactions[Outcome.FAILED]} aborted, {transactions[Outcome.UNKNOWN]} unknown; "
         f"{len(pipelines.ledger.glimpses)} looks at their offsets",
         f"workers: {mishaps['killed']} killed, {mishaps['paused']} paused, {mishaps['gave up']} gave up",
+        f"readers replaced: {replaced['deadlocked']} deadlocked, {replaced['stranded']} stranded",
         f"diverged logs cut back: {truncations}",
         f"from healed to all in sync: median {statistics.median(trial.recoveries_s):.1f} s, "
         f"longest {max(trial.recoveries_s):.1f} s",

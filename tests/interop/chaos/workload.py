@@ -11,9 +11,7 @@ from chaos.clients import (
     PARTITIONS,
     PLAIN,
     SYNCED,
-    AssignedConsumer,
     Committer,
-    GroupMember,
     Producer,
     endpoints,
     read_logs,
@@ -22,6 +20,7 @@ from chaos.clients import (
 )
 from chaos.history import History
 from chaos.pipelines import OUTPUTS, Pipelines
+from chaos.readers import AssignedConsumer, GroupMember
 from chaos.workers import COMPACTED_OUTPUT, OUTPUT
 from harness.direct import committed
 
@@ -59,7 +58,7 @@ class Workload:
         ]
         self.writers = [*self.producers, Committer("committer", *shared)]
         self.consumers = [
-            AssignedConsumer(name, *shared, name, settings)
+            AssignedConsumer(name, *shared, settings)
             for name, settings in [("leader-reader", {}), ("rack-reader", {"client.rack": "rack-2"})]
         ] + [
             GroupMember(f"{group}-{index}", *shared, group, settings)
@@ -97,7 +96,8 @@ class Workload:
             members = [consumer for consumer in self.consumers if consumer.team == team]
             for partition, offset in offsets.items():
                 if (reached := max(member.reached[partition] for member in members)) < offset:
-                    return f"{team} has read {partition} up to {reached}, of {offset}"
+                    views = [member.view_of(partition) for member in members]
+                    return f"{team} has read {partition} up to {reached}, of {offset}: {views}"
         return None
 
     def uncommitted_up_to(self, offsets):

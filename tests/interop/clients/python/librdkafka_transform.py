@@ -14,11 +14,17 @@ OFFSETS_PATIENCE_S = 6
 # If the coordinator moves during OffsetFetch, the consumer says this and never starts its partitions:
 # https://github.com/confluentinc/librdkafka/issues/5586
 STRANDED = "Failed to fetch committed offset"
+# The consumer's statistics stop if it deadlocks: https://github.com/confluentinc/librdkafka/issues/5476
+DEADLOCKED_AFTER_S = 15
 
 
 def report(step, **fields):
     print(json.dumps({"event": step} | fields), flush=True)
     return sys.stdin.readline().strip() or sys.exit()
+
+
+def await_statistics(*_):
+    faulthandler.dump_traceback_later(DEADLOCKED_AFTER_S, exit=True)
 
 
 def retried(call, *arguments):
@@ -37,6 +43,7 @@ class Transformer:
         of_producer = {key: settings.pop(key) for key in list(settings) if key.startswith("transaction")}
         shared = settings | {"bootstrap.servers": address, "log_level": 2}
         own = {"enable.auto.commit": False, "auto.offset.reset": "earliest", "fetch.wait.max.ms": 100}
+        own |= {"statistics.interval.ms": 2000, "stats_cb": await_statistics}
         self.consumer = Consumer(shared | of_group | own | {"isolation.level": "read_committed"})
         self.producer = Producer(shared | of_producer)
         self.inputs, self.generation = [], None
@@ -54,8 +61,10 @@ class Transformer:
                 else:
                     self.inputs.append((message.partition(), message.offset()))
             if self.inputs:
+                faulthandler.cancel_dump_traceback_later()
                 report("ended", committed=self._transact())
                 self.inputs = []
+                await_statistics()
 
     def _reassigned(self, consumer, _):
         """Inputs are committed in the generation that they were read in."""
@@ -74,8 +83,10 @@ class Transformer:
             retried(self.producer.commit_transaction, 5)
             return True
         retried(self.producer.abort_transaction, 5)
+        await_statistics()
         for partition, offset in dict(reversed(self.inputs)).items():
             self.consumer.seek(TopicPartition(self.topic, partition, offset))
+        faulthandler.cancel_dump_traceback_later()
         return False
 
     def _stage(self, number):

@@ -1,11 +1,9 @@
 import argparse
-import itertools
 import math
 import sys
 import tempfile
 import threading
 import time
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -13,6 +11,7 @@ from harness.brokers import Millrace
 from harness.cluster import Cluster
 from soak.churn import Churn
 from soak.gauges import SLACK, cpu_seconds, growth, quarters, sample
+from soak.rounds import Rounds
 
 ROUNDS_PER_SECOND = {"records": 2, "topics": 1, "groups": 1, "transactions": 0.5, "connections": 20}
 SAMPLES = 120
@@ -58,35 +57,30 @@ def start(folder, is_cluster, stack):
     return service.address, [node.process for node in nodes]
 
 
-def repeat(round_, pause_s, ending):
-    """Returns the number of rounds. One that is late does not hurry the next."""
-    for number in itertools.count():
-        began = time.monotonic()
-        round_(number)
-        if ending.wait(began + pause_s - time.monotonic()):
-            return number + 1
-
-
 def soak(churn, pids, options):
     """Returns each process's samples, and the rounds of each kind."""
     ending, samples = threading.Event(), {pid: [] for pid in pids}
-    with ThreadPoolExecutor(len(ROUNDS_PER_SECOND)) as pool:
-        kinds = {
-            kind: pool.submit(repeat, getattr(churn, kind), 1 / rate / options.pace, ending)
-            for kind, rate in ROUNDS_PER_SECOND.items()
-        }
-        try:
-            for nth in range(1, SAMPLES + 1):
-                if wait(kinds.values(), 60 * options.minutes / SAMPLES, FIRST_EXCEPTION).done:
-                    break
-                for pid in pids:
-                    samples[pid].append(sample(pid))
-                if nth % 4 == 0 and options.minutes >= SHORT_MINUTES:
-                    newest = (show(each[-1]) for each in samples.values())
-                    print(f"minute {options.minutes * nth / SAMPLES:5.1f}:", " | ".join(newest), flush=True)
-        finally:
-            ending.set()
-    return samples, {kind: rounds.result() for kind, rounds in kinds.items()}
+    kinds = [
+        Rounds(getattr(churn, kind), 1 / rate / options.pace, ending)
+        for kind, rate in ROUNDS_PER_SECOND.items()
+    ]
+    try:
+        for kind in kinds:
+            kind.start()
+        for nth in range(1, SAMPLES + 1):
+            time.sleep(60 * options.minutes / SAMPLES)
+            for kind in kinds:
+                kind.check()
+            for pid in pids:
+                samples[pid].append(sample(pid))
+            if nth % 4 == 0 and options.minutes >= SHORT_MINUTES:
+                newest = (show(each[-1]) for each in samples.values())
+                print(f"minute {options.minutes * nth / SAMPLES:5.1f}:", " | ".join(newest), flush=True)
+    finally:
+        ending.set()
+    for kind in kinds:
+        kind.finish()
+    return samples, {kind.name: kind.count for kind in kinds}
 
 
 def show(it):

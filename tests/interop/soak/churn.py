@@ -13,7 +13,9 @@ from kafka.protocol.metadata import MetadataRequest
 
 from harness.process import DEADLINE_S
 
-STEADY, IDLE = "steady", "idle"
+# Consumers that come and go read a topic without retention. librdkafka can hang if it is closed just as it
+# hears that an offset is out of range: https://github.com/confluentinc/librdkafka/issues/4514
+STEADY, KEPT, IDLE = "steady", "kept", "idle"
 VALUE = b"v" * 2000
 TOPIC_KINDS = [{}, {"cleanup.policy": "compact"}, {"flush.messages": "1"}, {"compression.type": "lz4"}]
 KEPT_TOPICS = 5
@@ -39,9 +41,11 @@ class Churn:
         self._replicas, self._topics = replicas, deque()
         self._admin = AdminClient(self._settings)
         self._create(STEADY, 4, {"internal.segment.bytes": "100000", "retention.bytes": "300000"})
+        self._create(KEPT, 4, {})
         self._create(IDLE, 1, {})
         self._producer = Producer(self._settings | {"enable.idempotence": True})
-        self._consumer = self._subscribe(STEADY, "consumer")
+        self._send(self._producer, KEPT, 200)
+        self._consumer = self._subscribe(STEADY, STEADY, "consumer")
         self._metadata = framed(MetadataRequest(version=9, topics=None))
         self._fetch = framed(parked_fetch())
 
@@ -52,10 +56,10 @@ class Churn:
         topic = NewTopic(name, partitions, self._replicas, config=settings)
         self._admin.create_topics([topic], operation_timeout=60)[name].result()
 
-    def _subscribe(self, group, protocol):
+    def _subscribe(self, topic, group, protocol):
         own = {"group.id": group, "group.protocol": protocol, "auto.offset.reset": "earliest"}
         consumer = Consumer(self._settings | own | {"max.partition.fetch.bytes": 20_000})
-        consumer.subscribe([STEADY])
+        consumer.subscribe([topic])
         return consumer
 
     @staticmethod
@@ -92,7 +96,7 @@ class Churn:
     def groups(self, number):
         """Half of them are deleted, and the others left to expire."""
         name = f"group-{number}"
-        with closing(self._subscribe(name, ["classic", "consumer"][number % 2])) as consumer:
+        with closing(self._subscribe(KEPT, name, ["classic", "consumer"][number % 2])) as consumer:
             consumer.commit(self._receive(consumer), asynchronous=False)
         if number % 4 < 2:
             try:

@@ -64,9 +64,10 @@ fn reference() -> String {
         text += &format!("\n### {}\n\n{}", section.title, honoured(section, "Live", live));
     }
     text += &unhonoured(&BROKER, "broker");
-    for section in TOPIC.sections.iter().filter(is_honoured) {
+    for (index, section) in TOPIC.sections.iter().filter(is_honoured).enumerate() {
+        let level = if index == 0 { "##" } else { "###" };
         let inherited = |setting: &Setting| code_list(setting.inherits.to_vec());
-        text += &format!("\n## {}\n\n{}", section.title, honoured(section, "Default from", inherited));
+        text += &format!("\n{level} {}\n\n{}", section.title, honoured(section, "Default from", inherited));
     }
     text + &unhonoured(&TOPIC, "topic")
 }

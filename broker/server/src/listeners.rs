@@ -137,7 +137,7 @@ pub fn accept(shard: &Rc<Shard>, bound: Vec<Bound>) -> Result<(), String> {
         let (socket, advertised) = bound.listen(&shard.node.config)?;
         let listener =
             runtime::Listener::new(socket).map_err(|error| format!("cannot accept on {address}: {error}"))?;
-        let gate = Gate::new(&shard.node.config, &advertised.listener, shard.node.descriptors.connections);
+        let gate = Gate::new(&shard.node.config, &advertised.listener, &shard.node.descriptors);
         let acceptor = acceptor.clone();
         runtime::spawn(
             async move { or(acceptor.shard.stopping(), acceptor.accept_from(&listener, &gate)).await },

@@ -34,9 +34,9 @@ pub fn try_shards(cpus: &[usize]) -> Result<(), String> {
     started
 }
 
-/// How many connections the limit on open files leaves room for.
-pub fn connection_room(shards: usize) -> Result<usize, String> {
-    Descriptors::claim(shards.max(1)).map(|share| share.connections)
+/// How many clients' connections the limit on open files leaves room for.
+pub fn connection_room(config: &BrokerConfig, shards: usize) -> Result<usize, String> {
+    Descriptors::claim(config, shards.max(1)).map(|share| share.client_connections)
 }
 
 /// Whether the data folders are new or this node's, and lie apart.

@@ -75,7 +75,7 @@ fn serve(Loaded { config, notices, warnings, .. }: Loaded) -> Result<(), Failure
     let cpus = if config.quorum.roles.broker { shard_cpus(&config)? } else { Vec::new() };
     let tls = Arc::new(crate::tls::Contexts::load(&config)?);
     tls.warnings().iter().for_each(|warning| warn!("{warning}"));
-    let descriptors = Descriptors::claim(cpus.len().max(1))?;
+    let descriptors = Descriptors::claim(&config, cpus.len().max(1))?;
     let bind = |listener| listeners::bind(&config, listener);
     let bound: Vec<_> = config.listeners.iter().map(bind).collect::<Result<_, _>>()?;
     let for_nodes = config.quorum.listener.as_ref().map(bind).transpose()?;

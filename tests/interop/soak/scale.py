@@ -222,17 +222,17 @@ def arguments():
 
 def main():
     options = arguments()
-    # A broker gives connections 3/8 of its descriptors.
-    needed, (_, allowed) = options.connections * 8 // 3 + 1000, resource.getrlimit(resource.RLIMIT_NOFILE)
+    # A broker gives connections up to 5/8 of its descriptors.
+    needed, (_, allowed) = options.connections * 8 // 5 + 1000, resource.getrlimit(resource.RLIMIT_NOFILE)
     if allowed < needed:
-        most = max(allowed - 1000, 0) * 3 // 8
+        most = max(allowed - 1000, 0) * 5 // 8
         sys.exit(
             f"scripts/scale: `ulimit -Hn` is {allowed}: raise it to {needed}, or give --connections {most}"
         )
     harness.process.DEADLINE_S = DEADLINE_S
     resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, allowed))
     with tempfile.TemporaryDirectory(prefix="millrace-scale-") as folder, ExitStack() as stack:
-        broker = Millrace(Path(folder) / "data", SETTINGS)
+        broker = Millrace(Path(folder) / "data", SETTINGS | {"max.connections": options.connections + 10})
         stack.callback(lambda: broker.process and broker.process.kill())
         Measurement(broker, options, stack).run()
 

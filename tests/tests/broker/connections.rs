@@ -67,6 +67,16 @@ fn a_connection_past_the_limit_is_closed_until_another_leaves() {
 }
 
 #[test]
+fn max_connections_takes_up_to_half_the_segments_open_files() {
+    // Of 200 free descriptors, connections have 75 and segments 100. An inter-broker listener keeps an eighth.
+    for (wanted, held) in [(i32::MAX, [75, 66]), (100, [100, 100]), (1000, [125, 110])] {
+        let setup = || Broker::setup().ulimit("-n 300").set("num.shards", 2).set("max.connections", wanted);
+        let brokers = [setup().start(), with_two_listeners(setup()).0];
+        assert_eq!(brokers.map(|broker| open(broker.address(), 130).len()), held, "max.connections={wanted}");
+    }
+}
+
+#[test]
 fn clients_cannot_shut_out_other_brokers() {
     let by_setting = Broker::setup().set("max.connections", 3);
     for setup in [by_setting, Broker::setup().ulimit("-n 256")] {

@@ -36,9 +36,7 @@ pub fn examine(config: &BrokerConfig) -> Vec<Finding> {
         let journals = cpus.len() * config.log_dirs.len();
         findings.push(locked_memory(getrlimit(Resource::Memlock).current, journals));
     }
-    // Kafka's default, which some files spell out, stands for no limit.
-    let max_connections = config.written.get("max.connections").and_then(|text| text.parse().ok());
-    findings.push(open_files(cpus.len(), max_connections.filter(|&count| count < i32::MAX as usize)));
+    findings.push(open_files(config, cpus.len()));
     findings.push(threads(getrlimit(Resource::Nproc).current, cpus.len()));
     findings.push(file_size(getrlimit(Resource::Fsize).current));
     findings
@@ -91,12 +89,12 @@ fn locked_memory(limit_bytes: Option<u64>, journals: usize) -> Finding {
     }
 }
 
-fn open_files(shards: usize, max_connections: Option<usize>) -> Finding {
+fn open_files(config: &BrokerConfig, shards: usize) -> Finding {
     const CURE: &str =
         "Raise the hard limit with `ulimit -n` or systemd's LimitNOFILE, and lift any `ulimit -v`";
-    match preflight::connection_room(shards) {
+    match preflight::connection_room(config, shards) {
         Err(message) => Finding::quoting(Level::Failure, "open files", &message, CURE),
-        Ok(room) if room < max_connections.unwrap_or(AMPLE_CONNECTIONS) => {
+        Ok(room) if room < config.wanted_connections().unwrap_or(AMPLE_CONNECTIONS) => {
             Finding::warning("open files", format!("room for only {room} connections"), CURE)
         }
         Ok(room) => Finding::ok("open files", format!("room for {room} connections")),

@@ -10,7 +10,7 @@ use millrace_runtime::{off_shard, timeout};
 use millrace_state::metadata::Image;
 use millrace_state::settings::{Value, connection_counts, listener_key};
 
-use crate::config::BrokerConfig;
+use crate::config::{BrokerConfig, connection_limit};
 use crate::node::Node;
 use crate::shard::Shard;
 
@@ -41,7 +41,7 @@ impl CurrentLimits {
     pub async fn get(&self, shard: &Shard) -> Limits {
         let (node, image) = (&shard.node, shard.image());
         let layers = node.config.layers(&image, node.id);
-        let number = |key| limit(layers.broker_value(key).and_then(Value::integer));
+        let number = |key| connection_limit(layers.broker_value(key).and_then(Value::integer));
         let text = layers.broker_value(OVERRIDES).and_then(Value::text).unwrap_or_default();
         if self.0.borrow().0 != text {
             let overrides = resolve(text).await;
@@ -59,21 +59,13 @@ impl CurrentLimits {
 /// Of all listeners together.
 pub fn most_connections(node: &Node, image: &Image) -> usize {
     let setting = node.config.layers(image, node.id).broker_value("max.connections");
-    count(limit(setting.and_then(Value::integer))).min(node.descriptors.connections)
+    count(connection_limit(setting.and_then(Value::integer))).min(node.descriptors.client_connections)
 }
 
 /// A listener's own limits on number and rate, which hold beside the broker's.
 pub fn of_listener(config: &BrokerConfig, name: &str) -> (usize, Option<u32>) {
-    let number = |key| {
-        let text = config.written.get(&listener_key(name, key));
-        limit(text.and_then(|text| text.parse().ok()))
-    };
+    let number = |key| config.written_limit(&listener_key(name, key));
     (count(number("max.connections")), number(RATE))
-}
-
-/// Kafka writes "no limit" as the largest number.
-fn limit(number: Option<i64>) -> Option<u32> {
-    number.filter(|&number| number < i32::MAX.into())?.try_into().ok()
 }
 
 fn count(limit: Option<u32>) -> usize {

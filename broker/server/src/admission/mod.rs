@@ -19,9 +19,7 @@ pub use pace::Pace;
 pub use shortage::{Spare, is_out_of_files};
 
 use crate::config::BrokerConfig;
-
-/// The part of the connections' files that only the inter-broker listener may take.
-const BROKERS_SHARE: usize = 8;
+use crate::descriptors::Descriptors;
 
 /// One listener's place among the limits.
 pub struct Gate {
@@ -35,11 +33,11 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub fn new(config: &BrokerConfig, name: &str, files: usize) -> Self {
-        let has_protected = config.listeners.len() > 1;
-        let is_protected = has_protected && name == config.replication.inter_broker_listener;
+    pub fn new(config: &BrokerConfig, name: &str, descriptors: &Descriptors) -> Self {
+        let is_protected =
+            config.has_protected_listener() && name == config.replication.inter_broker_listener;
         let (max_connections, per_second) = limits::of_listener(config, name);
-        let files = if has_protected && !is_protected { files - files / BROKERS_SHARE } else { files };
+        let files = if is_protected { descriptors.connections } else { descriptors.client_connections };
         Self { name: name.into(), is_protected, max_connections, per_second, files }
     }
 }

@@ -73,6 +73,20 @@ impl BrokerConfig {
         super::value_for_listener(&self.written, name, key)
     }
 
+    /// Whether clients have a listener apart from the inter-broker one, which their limits then pass over.
+    pub fn has_protected_listener(&self) -> bool {
+        self.listeners.len() > 1
+    }
+
+    /// A limit on connections as it was at the start.
+    pub fn written_limit(&self, key: &str) -> Option<u32> {
+        super::connection_limit(self.written.get(key)?.parse().ok())
+    }
+
+    pub fn wanted_connections(&self) -> Option<usize> {
+        self.written_limit("max.connections").map(|count| count as usize)
+    }
+
     pub fn verifies_transactions(&self, image: &Image, node_id: NodeId) -> bool {
         let value = self.layers(image, node_id).broker_value("transaction.partition.verification.enable");
         value != Some(Value::Boolean(false))

@@ -76,6 +76,11 @@ pub fn load_controller(file: Option<&Path>, overrides: &[String]) -> Result<Load
     Ok(loaded)
 }
 
+/// Kafka writes "no limit" as the largest number.
+pub fn connection_limit(number: Option<i64>) -> Option<u32> {
+    number.filter(|&number| number < i32::MAX.into())?.try_into().ok()
+}
+
 fn gather(file: Option<&Path>, overrides: &[String]) -> Result<Input, ConfigError> {
     let mut input = Input::default();
     if let Some(path) = file {

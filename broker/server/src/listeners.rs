@@ -215,8 +215,7 @@ impl Acceptor {
         wait: Duration,
     ) {
         let doors = &self.shard.node.doors;
-        let loads = doors.iter().map(|door| door.connections.load(Ordering::Relaxed));
-        let (least, _) = loads.enumerate().min_by_key(|&(_, load)| load).expect("there is a shard");
+        let least = (0..doors.len()).min_by_key(|&index| doors[index].load()).expect("there is a shard");
         doors[least].connections.fetch_add(1, Ordering::Relaxed);
         let serve = move |shard: &Rc<Shard>| {
             // A task of its own, so that its requests never poll the ticket.

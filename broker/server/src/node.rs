@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::Mutex;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_channel::oneshot;
 use futures_util::task::AtomicWaker;
@@ -15,6 +15,9 @@ use crate::control::Control;
 use crate::descriptors::Descriptors;
 use crate::folders::Folders;
 use crate::shard::Shard;
+
+/// In idle connections. A far higher one would send a whole burst of new connections to one shard.
+const DATA_WEIGHT: usize = 3;
 
 /// Work for a shard. It runs without waiting, and spawns a task for whatever has to wait.
 pub type Job = Box<dyn FnOnce(&Rc<Shard>) + Send>;
@@ -42,11 +45,21 @@ pub struct Node {
 pub struct Door {
     pub mailbox: Mailbox<Job>,
     pub connections: AtomicUsize,
+    /// Those of them that have produced or fetched.
+    pub data_connections: AtomicUsize,
+}
+
+impl Door {
+    /// A client opens idle connections beside each that carries records. Counted alike, those that
+    /// carry records would fall into step and land on the same few shards.
+    pub fn load(&self) -> usize {
+        self.connections.load(Ordering::Relaxed) + DATA_WEIGHT * self.data_connections.load(Ordering::Relaxed)
+    }
 }
 
 impl Default for Door {
     fn default() -> Self {
-        Self { mailbox: Mailbox::new(MAILBOX_JOBS), connections: AtomicUsize::new(0) }
+        Self { mailbox: Mailbox::new(MAILBOX_JOBS), connections: 0.into(), data_connections: 0.into() }
     }
 }
 

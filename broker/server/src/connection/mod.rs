@@ -9,10 +9,12 @@ mod memory;
 mod replies;
 mod unsent;
 
+use std::cell::Cell;
 use std::io::{self, IoSlice};
 use std::net::{SocketAddr, TcpStream};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -95,6 +97,15 @@ struct Connection<'a> {
     replies: Rc<Replies>,
     lease: Option<Lease<'a>>,
     throttle: Throttle,
+    carries_data: Cell<bool>,
+}
+
+impl Drop for Connection<'_> {
+    fn drop(&mut self) {
+        if self.carries_data.get() {
+            self.data_connections().fetch_sub(1, Ordering::Relaxed);
+        }
+    }
 }
 
 impl<'a> Connection<'a> {
@@ -123,7 +134,12 @@ impl<'a> Connection<'a> {
             replies: Rc::default(),
             lease,
             throttle: Throttle::default(),
+            carries_data: Cell::new(false),
         })
+    }
+
+    fn data_connections(&self) -> &AtomicUsize {
+        &self.shard.node.doors[self.shard.id.0].data_connections
     }
 
     async fn run(&self) -> Closing {
@@ -162,6 +178,9 @@ impl<'a> Connection<'a> {
         };
         if let Some(lease) = self.lease.as_ref().filter(|lease| lease.intercepts(head.api)) {
             return Box::pin(lease.renew(self, (head, frame), frames)).await;
+        }
+        if matches!(head.api, ApiKey::Produce | ApiKey::Fetch) && !self.carries_data.replace(true) {
+            self.data_connections().fetch_add(1, Ordering::Relaxed);
         }
         let meters = self.throttle.meters(self.shard, &self.caller, &head);
         let meters = meters.as_deref();

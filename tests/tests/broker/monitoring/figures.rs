@@ -92,6 +92,36 @@ fn only_the_busiest_topics_have_series_and_a_deleted_one_loses_its_own() {
 }
 
 #[test]
+fn connections_that_carry_records_do_not_gather_on_one_shard() {
+    let broker = with_http().start();
+    let await_connections = |on_first, on_second| {
+        broker.await_metrics(&[
+            (r#"millrace_shard_connections{shard="0"}"#, on_first),
+            (r#"millrace_shard_connections{shard="1"}"#, on_second),
+        ])
+    };
+    let topic = broker.client().create_topic("a", 1, &[]);
+    await_connections(0, 0);
+    for produces in [true, false] {
+        // As clients do, each asks for metadata on one connection and moves records on another.
+        let open_pair = || {
+            let (mut idle, mut busy) = (broker.client(), broker.client());
+            idle.ping();
+            if produces {
+                busy.append(&topic, 0, batch(&["1"]));
+            } else {
+                busy.fetch(&topic, 0, 0);
+            }
+            [idle, busy]
+        };
+        let pairs = [open_pair(), open_pair()];
+        await_connections(3, 1);
+        drop(pairs);
+        await_connections(0, 0);
+    }
+}
+
+#[test]
 fn connections_show_in_the_descriptors_and_in_the_faults() {
     let broker = with_http().ulimit("-n 4096").set("max.connections", 40).start();
     let mut garbled = broker.client();

@@ -20,6 +20,8 @@ use crate::ring::{Observer, Ring};
 use crate::timer::Timers;
 
 const TIME_SLICE: Duration = Duration::from_micros(500);
+/// Without a bound, two tasks that give way would wait for each other.
+const MOST_STEPS_LET_BY: usize = 12;
 
 /// How other threads reach an executor.
 struct Doorbell {
@@ -198,5 +200,20 @@ pub fn spawn(future: impl Future<Output = ()> + 'static) {
 pub async fn pause() {
     if Instant::now() >= current().slice_ends.get() {
         futures_lite::future::yield_now().await;
+    }
+}
+
+/// [`pause`] for a task that fills every slice. A request takes several tasks in a row, and each would wait
+/// a slice behind this one. So it stands back until the others are done, or have had a slice themselves.
+pub async fn give_way() {
+    let (executor, began) = (current(), Instant::now());
+    if began < executor.slice_ends.get() {
+        return;
+    }
+    for _ in 0..MOST_STEPS_LET_BY {
+        futures_lite::future::yield_now().await;
+        if executor.ready.borrow().is_empty() || executor.polled_at.get() >= began + TIME_SLICE {
+            return;
+        }
     }
 }

@@ -35,7 +35,7 @@ pub use clocks::{polled_at, process_cpu_time, thread_cpu_time};
 pub use cpus::{allowed_cpus, default_shard_count};
 pub use direct::DirectFile;
 pub use disk::RingDisk;
-pub use executor::{ShardThread, pause, spawn, start, task};
+pub use executor::{ShardThread, give_way, pause, spawn, start, task};
 pub use faults::{is_disk_fault, on_disk_fault, with_descriptor};
 pub use file::File;
 pub use mailbox::Mailbox;

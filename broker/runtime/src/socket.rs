@@ -10,7 +10,7 @@ use bytes::BytesMut;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SendAncillaryBuffer, SendFlags, SocketFlags, SocketType};
 
-use crate::executor::{current, pause};
+use crate::executor::{current, give_way};
 use crate::faults::is_disk_fault;
 use crate::file::File;
 use crate::ring::Observer;
@@ -177,7 +177,7 @@ impl Socket {
             }
             match rustix::fs::sendfile(&self.stream, file, Some(&mut position), chunk) {
                 Ok(0) => return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "a segment has shrunk")),
-                Ok(_) => pause().await,
+                Ok(_) => give_way().await,
                 Err(Errno::AGAIN) => self.writable().await,
                 Err(error) => {
                     // A page that failed to load counts as cached. Reading alone tells the disk's fault from the socket's.

@@ -1,4 +1,4 @@
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io::{IoSlice, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::rc::Rc;
@@ -91,6 +91,34 @@ fn timers_fire_beside_a_task_that_never_sleeps() {
         (timeout(Duration::MAX, short()).await, timeout(Duration::from_millis(1), sleep(Duration::MAX)).await)
     });
     assert_eq!(outcomes.join(), (Some(()), None));
+}
+
+#[test]
+fn a_task_that_gives_way_lets_all_steps_of_a_request_by_at_once() {
+    let fewest_slices = shard(async || {
+        let slices = Rc::new(Cell::new(0));
+        let _sender = task({
+            let slices = slices.clone();
+            async move {
+                loop {
+                    std::thread::sleep(Duration::from_millis(1));
+                    slices.update(|count| count + 1);
+                    give_way().await;
+                }
+            }
+        });
+        // A try in which this thread loses its core uses up the time that the sender leaves it.
+        let mut fewest = usize::MAX;
+        for _ in 0..50 {
+            let before = slices.get();
+            for _ in 0..4 {
+                task(async {}).await;
+            }
+            fewest = fewest.min(slices.get() - before);
+        }
+        fewest
+    });
+    assert!(fewest_slices.join() <= 1);
 }
 
 #[test]

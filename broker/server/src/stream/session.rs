@@ -173,7 +173,7 @@ impl Session {
     async fn make_room(&self, socket: &Socket) -> io::Result<usize> {
         if self.batched_bytes.get() >= BATCH_BYTES {
             self.flush(socket, true).await?;
-            runtime::pause().await;
+            runtime::give_way().await;
         }
         Ok(BATCH_BYTES - self.batched_bytes.get())
     }

@@ -11,7 +11,7 @@ from harness.brokers import Millrace
 from harness.cluster import Cluster
 from soak.churn import Churn
 from soak.gauges import SLACK, cpu_seconds, growth, quarters, sample
-from soak.rounds import Rounds
+from soak.rounds import Rounds, once
 
 ROUNDS_PER_SECOND = {"records": 2, "topics": 1, "groups": 1, "transactions": 0.5, "connections": 20}
 SAMPLES = 120
@@ -97,7 +97,7 @@ def main():
         except Exception:
             print(*(it.report() for it in processes), sep="\n", file=sys.stderr)
             raise
-        churn.close()
+        once(churn.close)
         print("rounds:", ", ".join(f"{count} of {kind}" for kind, count in rounds.items()))
         for number, (pid, taken) in enumerate(samples.items()):
             print(f"broker {number}, after {cpu_seconds(pid):.0f} s of CPU. The median of each quarter:")

@@ -15,7 +15,7 @@ from harness.process import DEADLINE_S
 
 # Consumers that come and go read a topic without retention. librdkafka can hang if it is closed just as it
 # hears that an offset is out of range: https://github.com/confluentinc/librdkafka/issues/4514
-STEADY, KEPT, IDLE = "steady", "kept", "idle"
+STEADY, LASTING, IDLE = "steady", "lasting", "idle"
 VALUE = b"v" * 2000
 TOPIC_KINDS = [{}, {"cleanup.policy": "compact"}, {"flush.messages": "1"}, {"compression.type": "lz4"}]
 KEPT_TOPICS = 5
@@ -24,6 +24,12 @@ KEPT_TOPICS = 5
 def framed(request):
     request.with_header()
     return request.encode(header=True, framed=True)
+
+
+def checked(message):
+    if message.error():
+        raise KafkaException(message.error())
+    return message
 
 
 def parked_fetch():
@@ -41,10 +47,10 @@ class Churn:
         self._replicas, self._topics = replicas, deque()
         self._admin = AdminClient(self._settings)
         self._create(STEADY, 4, {"internal.segment.bytes": "100000", "retention.bytes": "300000"})
-        self._create(KEPT, 4, {})
+        self._create(LASTING, 4, {})
         self._create(IDLE, 1, {})
         self._producer = Producer(self._settings | {"enable.idempotence": True})
-        self._send(self._producer, KEPT, 200)
+        self._send(self._producer, LASTING, 200)
         self._consumer = self._subscribe(STEADY, STEADY, "consumer")
         self._metadata = framed(MetadataRequest(version=9, topics=None))
         self._fetch = framed(parked_fetch())
@@ -75,14 +81,13 @@ class Churn:
         deadline = time.monotonic() + DEADLINE_S
         while (message := consumer.poll(0.5)) is None:
             assert time.monotonic() < deadline, "a consumer got no record"
-        if message.error():
-            raise KafkaException(message.error())
-        return message
+        return checked(message)
 
     def records(self, _):
         self._send(self._producer, STEADY, 20)
         self._receive(self._consumer)
-        self._consumer.consume(1000, 0)
+        for message in self._consumer.consume(1000, 0):
+            checked(message)
 
     def topics(self, number):
         name = f"topic-{number}"
@@ -96,7 +101,7 @@ class Churn:
     def groups(self, number):
         """Half of them are deleted, and the others left to expire."""
         name = f"group-{number}"
-        with closing(self._subscribe(KEPT, name, ["classic", "consumer"][number % 2])) as consumer:
+        with closing(self._subscribe(LASTING, name, ["classic", "consumer"][number % 2])) as consumer:
             consumer.commit(self._receive(consumer), asynchronous=False)
         if number % 4 < 2:
             try:

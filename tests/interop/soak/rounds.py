@@ -40,3 +40,16 @@ class Rounds(threading.Thread):
             self.check()
             self.join(0.5)
         self.check()
+
+
+def once(call):
+    """With the deadline of a round."""
+    ending = threading.Event()
+
+    def closing(_):
+        ending.set()
+        call()
+
+    rounds = Rounds(closing, 0, ending)
+    rounds.start()
+    rounds.finish()

@@ -20,7 +20,7 @@ use crate::ring::{Observer, Ring};
 use crate::timer::Timers;
 
 const TIME_SLICE: Duration = Duration::from_micros(500);
-/// Without a bound, two tasks that give way would wait for each other.
+/// More than one request takes. Past it, a sender resumes early beside tasks that keep waking each other.
 const MOST_STEPS_LET_BY: usize = 12;
 
 /// How other threads reach an executor.

@@ -95,7 +95,7 @@ fn timers_fire_beside_a_task_that_never_sleeps() {
 
 #[test]
 fn a_task_that_gives_way_lets_all_steps_of_a_request_by_at_once() {
-    let fewest_slices = shard(async || {
+    let outcome = shard(async || {
         let slices = Rc::new(Cell::new(0));
         let _sender = task({
             let slices = slices.clone();
@@ -116,9 +116,11 @@ fn a_task_that_gives_way_lets_all_steps_of_a_request_by_at_once() {
             }
             fewest = fewest.min(slices.get() - before);
         }
-        fewest
+        (fewest, slices.get())
     });
-    assert!(fewest_slices.join() <= 1);
+    let (fewest_in_a_request, in_all) = outcome.join();
+    assert_eq!(fewest_in_a_request, 0);
+    assert!(in_all > 10, "the sender ran only {in_all} times");
 }
 
 #[test]

@@ -17,14 +17,15 @@ fn is_about(throttle_ms: i32, seconds: i32) -> bool {
 #[test]
 fn producers_on_any_shard_share_a_quota_and_are_not_read_while_they_owe() {
     let broker = Broker::setup().set("num.shards", 2).start();
-    let mut admin = broker.client();
+    // Before any has produced, they go to the shards in turn.
+    let (mut admin, mut first, mut second) = (broker.client(), broker.client(), broker.client());
+    second.ping();
     let topic = admin.create_topic("t", 1, &[]);
     let request = produce(&topic, [(0, batch(&[[0; 100_000]]))]);
     admin.set_quota(("client-id", Some("another")), "producer_byte_rate", Some(1.0));
     assert_eq!(admin.call(&request, 9).throttle_time_ms, 0);
 
     admin.set_quota(("user", None), "producer_byte_rate", Some(100.0));
-    let (mut first, mut second) = (broker.client(), broker.client());
     for (client, version, seconds) in [(&mut first, 3, 1000), (&mut second, 12, 2000)] {
         let response = client.call(&request, version);
         assert_eq!(response.responses[0].partition_responses[0].error_code, 0);

@@ -74,6 +74,10 @@ impl<D: Disk> Log<D> {
         self.state.borrow().producers.snapshot().iter().map(|producer| producer.describe()).collect()
     }
 
+    pub fn knows_producer(&self, producer_id: i64) -> bool {
+        self.state.borrow().producers.knows(producer_id)
+    }
+
     /// As [`Log::read_on`], with the aborted transactions that reach into the range.
     pub async fn read_with_aborted(
         &self,

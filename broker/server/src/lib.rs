@@ -30,6 +30,7 @@ mod quotas;
 pub mod replica_log;
 mod replication;
 mod run;
+mod setbacks;
 mod shard;
 mod stream;
 mod tls;

@@ -1,4 +1,4 @@
-//! What all shards of one broker share. Nothing here is locked on the path of a Produce or Fetch.
+//! What all shards of one broker share. Nothing here is locked on the usual path of a Produce or Fetch.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -37,6 +37,7 @@ pub struct Node {
     pub fetch_sessions: AtomicUsize,
     pub quotas: crate::quotas::Ledger,
     pub throttles: crate::replication::Throttles,
+    pub setbacks: crate::setbacks::Setbacks,
     /// The files that fetches keep open.
     pub leased_files: AtomicUsize,
 }

@@ -120,6 +120,7 @@ fn serve(Loaded { config, notices, warnings, .. }: Loaded) -> Result<(), Failure
             doors: cpus.iter().map(|_| Door::default()).collect(),
             fetch_sessions: AtomicUsize::new(0),
             throttles: Default::default(),
+            setbacks: Default::default(),
             leased_files: AtomicUsize::new(0),
         });
         disks::watch(&node)?;

@@ -56,6 +56,10 @@ impl Producers {
         producers
     }
 
+    pub fn knows(&self, producer_id: i64) -> bool {
+        self.by_id.contains_key(&producer_id)
+    }
+
     /// Returns the original if the batch is a duplicate.
     pub fn check(&self, header: &BatchHeader, next_offset: i64) -> Result<Option<SentBatch>, Refusal> {
         let BatchHeader { producer_id, producer_epoch, base_sequence, last_offset_delta, .. } = *header;

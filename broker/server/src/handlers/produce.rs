@@ -23,6 +23,7 @@ use crate::connection::Closing;
 use crate::metrics::{self, Kind};
 use crate::partition::CommitListener;
 use crate::replica_log::Acks;
+use crate::setbacks::Turn;
 use crate::shard::{PlacedTopic, Shard, ShardId};
 
 /// Past this, a response names no single records: a small request could draw a huge one.
@@ -36,6 +37,7 @@ pub(super) struct Append {
     pub partition: TopicPartition,
     pub batch: BytesMut,
     pub header: BatchHeader,
+    turn: Option<Turn>,
     /// Set if the batch may have to be verified.
     pub transaction: Option<Arc<Transaction>>,
 }
@@ -44,6 +46,8 @@ struct Outcome {
     place: Place,
     offsets: Result<Offsets, (ErrorCode, Option<String>)>,
     log_start_offset: i64,
+    /// Of a batch that was appended, and may yet be taken back.
+    turn: Option<Turn>,
 }
 
 struct Offsets {
@@ -72,7 +76,7 @@ pub(super) struct Terms {
 
 pub async fn begin(shard: &Rc<Shard>, caller: &Caller, request: Request, version: i16) -> Appending {
     let (view, now_ms) = (shard.view(), now_ms());
-    let config = &shard.node.config;
+    let (config, setbacks) = (&shard.node.config, &shard.node.setbacks);
     let admission = match &request.transactional_id {
         Some(id) if config.authorization.is_on && has_transactional_batch(&request) => authorize::require(
             config,
@@ -116,9 +120,12 @@ pub async fn begin(shard: &Rc<Shard>, caller: &Caller, request: Request, version
                         room.shrink_to(batch.capacity());
                         appending.recompressed.push(room);
                     }
-                    by_owner.push(owner, Append { place, partition, batch, header, transaction });
+                    let turn = setbacks.turn_of(&asked.topic, index, &header);
+                    by_owner.push(owner, Append { place, partition, batch, header, turn, transaction });
                 }
                 Err(Rejection { code, message, record_errors }) => {
+                    let header = BatchHeader::parse(&batch).ok();
+                    setbacks.note(header.and_then(|it| setbacks.turn_of(&asked.topic, index, &it)), code);
                     (response.error, response.error_message) = (Some(code), message);
                     if let Some(left) = record_errors_left.checked_sub(record_errors.len()) {
                         (record_errors_left, response.record_errors) = (left, record_errors);
@@ -226,19 +233,31 @@ impl Outcomes {
         self: &Rc<Self>,
         owner: &Shard,
         tag: usize,
-        Append { place, partition, batch, header, .. }: Append,
+        Append { place, partition, batch, header, turn, .. }: Append,
         Terms { acks, timeout_ms, now_ms }: Terms,
         written: Option<&Rc<impl CommitListener + 'static>>,
     ) {
         let mut log_start_offset = -1;
-        let offsets = owner.partition(partition).map_err(|code| (code, None)).and_then(|partition| {
+        let setbacks = &owner.node.setbacks;
+        let refuse = |code, message| {
+            setbacks.note(turn, code);
+            (code, message)
+        };
+        let hold_back = || setbacks.hold_back(turn).map(|code| (code, None));
+        let offsets = owner.partition(partition).map_err(|code| refuse(code, None)).and_then(|partition| {
             log_start_offset = partition.log().start_offset();
+            if header.base_sequence > 0 && !partition.log().knows_producer(header.producer_id) {
+                hold_back().map_or(Ok(()), Err)?;
+            }
             let appended = partition.append(batch, &header, acks, now_ms);
             let (appended, ticket) = appended.map_err(|refusal| match refusal.code {
                 ErrorCode::OutOfOrderSequenceNumber if owner.control().is_cut_off() => {
-                    (ErrorCode::NotLeaderOrFollower, None)
+                    refuse(ErrorCode::NotLeaderOrFollower, None)
                 }
-                code => (code, Some(refusal.message)),
+                code @ ErrorCode::OutOfOrderSequenceNumber => {
+                    hold_back().unwrap_or((code, Some(refusal.message)))
+                }
+                code => refuse(code, Some(refusal.message)),
             })?;
             if !appended.duplicate {
                 metrics::note_produced(partition.id.topic, &header);
@@ -249,7 +268,8 @@ impl Outcomes {
             }
             Ok(Offsets { base_offset: appended.base_offset, log_append_time_ms: appended.log_append_time_ms })
         });
-        self.outcomes.borrow_mut()[tag] = Outcome { place, offsets, log_start_offset };
+        let turn = turn.filter(|_| offsets.is_ok());
+        self.outcomes.borrow_mut()[tag] = Outcome { place, offsets, log_start_offset, turn };
     }
 }
 
@@ -265,6 +285,7 @@ fn append_all(
         place: it.place,
         offsets: Err((ErrorCode::UnknownServerError, None)),
         log_start_offset: -1,
+        turn: None,
     };
     let outcomes = RefCell::new(appends.iter().map(undecided).collect());
     let listener = Rc::new(Outcomes { outcomes, reply: Cell::new(Some(reply)) });
@@ -320,6 +341,7 @@ impl Appending {
     /// The response once every batch is committed or refused. Empty under `acks=0`.
     pub async fn finish(
         mut self,
+        shard: &Shard,
         memory: Permit,
         correlation_id: i32,
         version: i16,
@@ -330,7 +352,7 @@ impl Appending {
             drop(memory);
         }
         for owner in self.owners {
-            for Outcome { place: (topic, partition), offsets, log_start_offset } in
+            for Outcome { place: (topic, partition), offsets, log_start_offset, turn } in
                 owner.await.unwrap_or_default()
             {
                 let response = &mut self.topics[topic as usize].partitions[partition as usize];
@@ -340,7 +362,10 @@ impl Appending {
                         (response.error, response.base_offset) = (None, base_offset);
                         response.log_append_time_ms = log_append_time_ms;
                     }
-                    Err((code, message)) => (response.error, response.error_message) = (Some(code), message),
+                    Err((code, message)) => {
+                        shard.node.setbacks.note(turn, code);
+                        (response.error, response.error_message) = (Some(code), message);
+                    }
                 }
             }
         }

@@ -31,7 +31,7 @@ struct Setback {
     last_held: Option<i32>,
 }
 
-/// One for all shards, since a partition that is unknown has no owner. A batch that is in order never locks it.
+/// One for all shards, since a partition that is unknown has no owner. A known producer's next batch never locks it.
 #[derive(Default)]
 pub struct Setbacks {
     hasher: RandomState,
@@ -88,6 +88,7 @@ fn is_passing(error: ErrorCode) -> bool {
             | KafkaStorageError
             | UnknownTopicOrPartition
             | UnknownTopicId
+            | ConcurrentTransactions
     )
 }
 

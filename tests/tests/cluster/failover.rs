@@ -112,8 +112,10 @@ fn the_batches_behind_a_refused_one_are_refused_like_it() {
         assert_eq!([1, 2].map(|step| send(producer, refused + step)), [error; 2]);
         assert_eq!([0, 1, 2].map(|step| send(producer, refused + step)), [None; 3]);
     }
-    let gaps = [(); 2].map(|()| send(known, 9));
-    assert_eq!(gaps, [Some(ErrorCode::NotLeaderOrFollower), Some(ErrorCode::OutOfOrderSequenceNumber)]);
+    assert_eq!(send(known, 9), Some(ErrorCode::NotLeaderOrFollower));
+    wait_until("a gap that stays to be reported", || {
+        send(known, 9) == Some(ErrorCode::OutOfOrderSequenceNumber)
+    });
 }
 
 #[test]

@@ -246,10 +246,9 @@ impl<'a> Connection<'a> {
         let appending = timed(meters, produce::begin(self.shard, &self.caller, request, version)).await;
         let throttle_ms = meters.map_or(0, |it| it.settle(ApiKey::Produce, bytes));
         let place = self.replies.take_place(appending.partition_count());
-        let shard = self.shard.clone();
         // A task of its own gives the memory back even while the client leaves earlier replies unread.
         runtime::spawn(async move {
-            let reply = appending.finish(&shard, frame.permit, correlation_id, version).await;
+            let reply = appending.finish(frame.permit, correlation_id, version).await;
             place.fill(reply.map(|reply| with_throttle(reply, ApiKey::Produce, version, throttle_ms)));
             metrics::note_request(Kind::Api(ApiKey::Produce), runtime::polled_at() - began);
         });

@@ -37,7 +37,7 @@ async fn handle(shard: Rc<Shard>, caller: Caller, mut frame: BytesMut) -> Result
             let memory = shard.memory.budget_for(frame.len()).take(frame.len()).await;
             let (began, request) = (Instant::now(), millrace_wire::produce::decode_request(frame, version)?);
             let appending = produce::begin(&shard, &caller, request, version).await;
-            let answer = appending.finish(&shard, memory, correlation_id, version).await;
+            let answer = appending.finish(memory, correlation_id, version).await;
             metrics::note_request(Kind::Api(api), began.elapsed());
             answer
         }

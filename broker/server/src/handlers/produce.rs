@@ -46,7 +46,6 @@ struct Outcome {
     place: Place,
     offsets: Result<Offsets, (ErrorCode, Option<String>)>,
     log_start_offset: i64,
-    /// Of a batch that was appended, and may yet be taken back.
     turn: Option<Turn>,
 }
 
@@ -198,6 +197,7 @@ impl Checks {
 
 /// One owner's part of a request. It replies when the last partition lets go of it.
 pub(super) struct Outcomes {
+    owner: Rc<Shard>,
     outcomes: RefCell<Vec<Outcome>>,
     reply: Cell<Option<oneshot::Sender<Vec<Outcome>>>>,
 }
@@ -205,7 +205,7 @@ pub(super) struct Outcomes {
 impl CommitListener for Outcomes {
     fn settle(&self, tag: usize, outcome: Result<(), ErrorCode>) {
         if let Err(code) = outcome {
-            self.outcomes.borrow_mut()[tag].offsets = Err((code, None));
+            self.refuse(tag, (code, None));
         }
     }
 }
@@ -225,7 +225,9 @@ impl CommitListener for oneshot::Sender<()> {
 
 impl Outcomes {
     pub(super) fn refuse(&self, tag: usize, refusal: (ErrorCode, Option<String>)) {
-        self.outcomes.borrow_mut()[tag].offsets = Err(refusal);
+        let outcome = &mut self.outcomes.borrow_mut()[tag];
+        self.owner.node.setbacks.note(outcome.turn, refusal.0);
+        outcome.offsets = Err(refusal);
     }
 
     /// `written` is let go once the batch is written.
@@ -268,7 +270,6 @@ impl Outcomes {
             }
             Ok(Offsets { base_offset: appended.base_offset, log_append_time_ms: appended.log_append_time_ms })
         });
-        let turn = turn.filter(|_| offsets.is_ok());
         self.outcomes.borrow_mut()[tag] = Outcome { place, offsets, log_start_offset, turn };
     }
 }
@@ -285,10 +286,10 @@ fn append_all(
         place: it.place,
         offsets: Err((ErrorCode::UnknownServerError, None)),
         log_start_offset: -1,
-        turn: None,
+        turn: it.turn,
     };
     let outcomes = RefCell::new(appends.iter().map(undecided).collect());
-    let listener = Rc::new(Outcomes { outcomes, reply: Cell::new(Some(reply)) });
+    let listener = Rc::new(Outcomes { owner: owner.clone(), outcomes, reply: Cell::new(Some(reply)) });
     let mut unverified = Vec::new();
     for (tag, append) in appends.into_iter().enumerate() {
         if append.transaction.is_some() && verification::must_wait(owner, &append) {
@@ -341,7 +342,6 @@ impl Appending {
     /// The response once every batch is committed or refused. Empty under `acks=0`.
     pub async fn finish(
         mut self,
-        shard: &Shard,
         memory: Permit,
         correlation_id: i32,
         version: i16,
@@ -352,7 +352,7 @@ impl Appending {
             drop(memory);
         }
         for owner in self.owners {
-            for Outcome { place: (topic, partition), offsets, log_start_offset, turn } in
+            for Outcome { place: (topic, partition), offsets, log_start_offset, .. } in
                 owner.await.unwrap_or_default()
             {
                 let response = &mut self.topics[topic as usize].partitions[partition as usize];
@@ -362,10 +362,7 @@ impl Appending {
                         (response.error, response.base_offset) = (None, base_offset);
                         response.log_append_time_ms = log_append_time_ms;
                     }
-                    Err((code, message)) => {
-                        shard.node.setbacks.note(turn, code);
-                        (response.error, response.error_message) = (Some(code), message);
-                    }
+                    Err((code, message)) => (response.error, response.error_message) = (Some(code), message),
                 }
             }
         }

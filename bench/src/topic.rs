@@ -8,6 +8,7 @@ use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::{CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest};
 use millrace_client::{ClientError, EARLIEST, LATEST, text, topic_name};
+use millrace_wire::ErrorCode;
 use rustix::fs::{Advice, fadvise};
 
 use crate::cluster::{Cluster, PATIENCE, connect};
@@ -93,9 +94,12 @@ impl Cluster {
         let mut client = self.client()?;
         let response = client.controller()?.request(&request, 4..=7)?;
         let answer = response.topics.first().context("the broker did not answer for the topic")?;
-        ClientError::check(answer.error_code, || {
-            format!("creating a topic ({})", answer.error_message.as_deref().unwrap_or(&name))
-        })?;
+        // The name is random, so a topic that exists is this one: the request was repeated on its way.
+        if answer.error_code != ErrorCode::TopicAlreadyExists.code() {
+            ClientError::check(answer.error_code, || {
+                format!("creating a topic ({})", answer.error_message.as_deref().unwrap_or(&name))
+            })?;
+        }
         let topic =
             Topic { name, workload: workload.name.clone(), bootstrap: self.bootstrap.clone(), partitions };
         self.topics.push(topic.clone());

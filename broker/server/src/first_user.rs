@@ -33,6 +33,8 @@ pub async fn ensure(shard: &Shard) -> Result<(), String> {
     let (outcome, position) = submitted.map_err(undecided).map_err(failed)?;
     outcome.into_configs().into_iter().collect::<Result<(), _>>().map_err(failed)?;
     shard.applied(position).await;
-    info!("the cluster has its first user: sasl.scram.first.password can now be removed from the settings");
+    info!(
+        "the cluster has its first user: sasl.scram.first.user and sasl.scram.first.password can now be removed from the settings"
+    );
     Ok(())
 }

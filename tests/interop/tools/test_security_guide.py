@@ -21,7 +21,7 @@ def test_the_guide_locks_a_broker_down(tmp_path, keep):
 
     run(*shell, certificates + settings)
     broker = keep(Process(*shell, f"exec {server.strip()} --override http.listener= --override num.shards=2"))
-    broker.wait_for_log("sasl.scram.first.password can now be removed")
+    broker.wait_for_log("sasl.scram.first.user and sasl.scram.first.password can now be removed")
     broker.wait_for_log("listening on ")
     assert not run(*shell, files + grants).stderr
     tried = run(*shell, trial, check=False)

@@ -26,7 +26,7 @@ fn a_lone_node_grows_while_it_serves() {
     client.append(&topic, 0, batch(&["b"]));
     assert_eq!(values(&client.read_all(&topic, 0)), ["a", "a", "b"]);
     assert_eq!((cluster.voters(), cluster.partition(&topic, 0).leader_epoch), (vec![1, 2, 3], 0));
-    cluster.node(1).wait_for_log("list all controllers in controller.quorum.voters");
+    cluster.node(1).wait_for_log("list all controllers in controller.quorum.voters and set node.id");
 
     cluster.kill(1);
     cluster.create_topic("without-the-first", 1, 1, &[]);

@@ -30,7 +30,7 @@ pub async fn run(hub: Arc<Hub>) {
         hub.until(|| {
             if !has_warned && hub.settings.seeds.is_empty() && seat.settled_voters().len() > 1 {
                 has_warned = true;
-                warn!("list all controllers in controller.quorum.voters, or this node cannot rejoin if it loses its folder");
+                warn!("list all controllers in controller.quorum.voters and set node.id, or this node cannot rejoin if it loses its folder");
             }
             next_change(&hub).is_some()
         })

@@ -110,7 +110,10 @@ class Producer(Client):
             "request.timeout.ms": 4000,
             "batch.size": 16384,
             "compression.type": codec,
+            # Its log then says why it took a new epoch, after which it may send a batch twice.
+            "debug": "eos",
         }
+        self._settings["logger"].setLevel(logging.DEBUG)
         self._partitions = cycle(random.sample(PARTITIONS, len(PARTITIONS)))
         # For each partition, the latest acknowledged write: when it was sent, and its offset.
         self.newest = dict.fromkeys(PARTITIONS, (0, -1))

@@ -6,7 +6,7 @@ use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnT
 use kafka_protocol::messages::describe_transactions_response::TransactionState;
 use kafka_protocol::messages::{
     AddPartitionsToTxnRequest, DescribeTransactionsRequest, EndTxnRequest, FindCoordinatorRequest,
-    InitProducerIdRequest, TransactionalId,
+    InitProducerIdRequest, ProduceRequest, TransactionalId,
 };
 use kafka_protocol::protocol::Request;
 
@@ -110,18 +110,28 @@ impl Transactor {
         Client::try_connect(&format!("{}:{}", broker.host, broker.port)).ok()
     }
 
+    pub fn produce_request(
+        &self,
+        topic: &Topic,
+        partition: i32,
+        sequence: i32,
+        value: &str,
+    ) -> ProduceRequest {
+        let (producer_id, producer_epoch) = self.producer;
+        let record =
+            Record { transactional: true, producer_id, producer_epoch, sequence, ..records::record(value) };
+        requests::produce(topic, [(partition, records::batch_of([record]))])
+            .with_transactional_id(Some(self.id.clone()))
+    }
+
     #[track_caller]
     pub fn send(&mut self, topic: &Topic, partition: i32, value: &str) -> Result<(), ErrorCode> {
         if self.flow == Flow::Older {
             self.add(topic, &[partition])?;
         }
-        let (producer_id, producer_epoch) = self.producer;
         let next = self.sequences.entry((topic.name.clone(), partition)).or_default();
         let sequence = std::mem::replace(next, *next + 1);
-        let record =
-            Record { transactional: true, producer_id, producer_epoch, sequence, ..records::record(value) };
-        let request = requests::produce(topic, [(partition, records::batch_of([record]))])
-            .with_transactional_id(Some(self.id.clone()));
+        let request = self.produce_request(topic, partition, sequence, value);
         let version = if self.flow == Flow::Older { 11 } else { 12 };
         wait_for("an acknowledgement", || {
             let response = self.leader(topic, partition)?.try_call(&request, version).ok()?;

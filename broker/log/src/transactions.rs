@@ -74,8 +74,9 @@ impl<D: Disk> Log<D> {
         self.state.borrow().producers.snapshot().iter().map(|producer| producer.describe()).collect()
     }
 
-    pub fn knows_producer(&self, producer_id: i64) -> bool {
-        self.state.borrow().producers.knows(producer_id)
+    /// Where the producer's last batch or marker begins. `None` if the partition does not know it.
+    pub fn last_offset_of(&self, producer_id: i64) -> Option<i64> {
+        self.state.borrow().producers.last_offset_of(producer_id)
     }
 
     /// As [`Log::read_on`], with the aborted transactions that reach into the range.

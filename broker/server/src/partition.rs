@@ -146,6 +146,11 @@ impl Partition {
         self.replica.leader_epoch()
     }
 
+    pub fn is_new_leader_to(&self, producer_id: i64) -> bool {
+        let last_offset = self.log().last_offset_of(producer_id);
+        self.replica.as_leader(|leadership| leadership.is_new_to(last_offset, steady_ms())) == Some(true)
+    }
+
     pub fn has_peers(&self) -> bool {
         self.has_peers.get()
     }

@@ -3,10 +3,11 @@
 //! The batches that a producer sent behind one may arrive once that reason has passed. If the partition does
 //! not know the producer, they would be stored, and librdkafka would count the refused one as delivered. If
 //! it does, they would get a gap's error, on which librdkafka sends again what other partitions have stored.
-//! So they get the refused batch's error, and are retried behind it.
+//! So they get the refused batch's error, and are retried behind it. A new leader can't know what the former
+//! one refused, and assumes the worst once.
 
 use std::hash::BuildHasher;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
@@ -31,12 +32,29 @@ struct Setback {
     last_held: Option<i32>,
 }
 
+/// The newer one first.
+#[derive(Default)]
+struct Generations([HashMap<u64, Setback>; 2]);
+
+impl Generations {
+    fn insert(&mut self, line: u64, sequence: i32, error: ErrorCode) {
+        let [newer, older] = &mut self.0;
+        if newer.len() >= GENERATION {
+            *older = std::mem::take(newer);
+        }
+        newer.insert(line, Setback { sequence, error, last_held: None });
+    }
+
+    fn find(&mut self, line: u64) -> Option<&mut Setback> {
+        self.0.iter_mut().find_map(|generation| generation.get_mut(&line))
+    }
+}
+
 /// One for all shards, since a partition that is unknown has no owner. A known producer's next batch never locks it.
 #[derive(Default)]
 pub struct Setbacks {
     hasher: RandomState,
-    /// The newer generation first.
-    by_line: Mutex<[HashMap<u64, Setback>; 2]>,
+    by_line: Mutex<Generations>,
 }
 
 impl Setbacks {
@@ -48,29 +66,37 @@ impl Setbacks {
     }
 
     pub fn note(&self, turn: Option<Turn>, error: ErrorCode) {
-        let Some(Turn { line, sequence }) = turn.filter(|_| is_passing(error)) else { return };
-        let [newer, older] = &mut *self.by_line.lock().expect("no holder panics");
-        if newer.len() >= GENERATION {
-            *older = std::mem::take(newer);
+        if let Some(Turn { line, sequence }) = turn.filter(|_| is_passing(error)) {
+            self.lock().insert(line, sequence, error);
         }
-        newer.insert(line, Setback { sequence, error, last_held: None });
+    }
+
+    /// Takes the batch before this one as refused, unless a setback already stands in its way.
+    pub fn suspect_former_leader(&self, Turn { line, sequence }: Turn) {
+        let mut generations = self.lock();
+        if generations.find(line).is_none_or(|setback| !is_after(sequence, setback.sequence)) {
+            generations.insert(line, sequence - 1, ErrorCode::NotLeaderOrFollower);
+        }
     }
 
     /// The error for a batch that would overtake a refused one.
-    pub fn hold_back(&self, turn: Option<Turn>) -> Option<ErrorCode> {
-        let Turn { line, sequence } = turn?;
-        let mut generations = self.by_line.lock().expect("no holder panics");
-        let setback = generations.iter_mut().find_map(|generation| generation.get_mut(&line))?;
+    pub fn hold_back(&self, Turn { line, sequence }: Turn) -> Option<ErrorCode> {
+        let mut generations = self.lock();
+        let setback = generations.find(line)?;
         if !is_after(sequence, setback.sequence) {
             return None;
         }
         // Retries come in order. If this one leads them, the refused batch is no longer on its way.
         if setback.last_held.is_some_and(|last| !is_after(sequence, last)) {
-            generations.iter_mut().for_each(|generation| _ = generation.remove(&line));
+            generations.0.iter_mut().for_each(|generation| _ = generation.remove(&line));
             return None;
         }
         setback.last_held = Some(sequence);
         Some(setback.error)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Generations> {
+        self.by_line.lock().expect("no holder panics")
     }
 }
 
@@ -102,8 +128,8 @@ mod tests {
     fn later_batches_are_held_until_one_comes_again() {
         for refused in [8, i32::MAX] {
             let setbacks = Setbacks::default();
-            let turn = |step| Some(Turn { line: 1, sequence: refused.wrapping_add(step) & i32::MAX });
-            setbacks.note(turn(0), ERROR);
+            let turn = |step| Turn { line: 1, sequence: refused.wrapping_add(step) & i32::MAX };
+            setbacks.note(Some(turn(0)), ERROR);
             let held = [1, 2, 0, -1, 8, 9, 8, 9].map(|step| setbacks.hold_back(turn(step)).is_some());
             assert_eq!(held, [true, true, false, false, true, true, false, false]);
         }
@@ -115,7 +141,7 @@ mod tests {
         (0..count).for_each(|line| setbacks.note(Some(Turn { line, sequence: 0 }), ERROR));
         setbacks.note(Some(Turn { line: count, sequence: 0 }), ErrorCode::MessageTooLarge);
         let held = [0, GENERATION as u64, count - 1, count]
-            .map(|line| setbacks.hold_back(Some(Turn { line, sequence: 1 })));
+            .map(|line| setbacks.hold_back(Turn { line, sequence: 1 }));
         assert_eq!(held, [None, Some(ERROR), Some(ERROR), None]);
     }
 }

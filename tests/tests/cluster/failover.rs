@@ -11,9 +11,7 @@ use kafka_protocol::messages::{ElectLeadersRequest, FindCoordinatorRequest, Offs
 use millrace_tests::cluster::{Cluster, FIRST_CONTROLLER};
 use millrace_tests::groups::{Seat, fetch_offset};
 use millrace_tests::records::{batch, idempotent_batch, values};
-use millrace_tests::{
-    Client, ErrorCode, Topic, loadgen_path, requests, text, topic_name, wait_for, wait_until,
-};
+use millrace_tests::{Client, ErrorCode, loadgen_path, requests, text, topic_name, wait_for, wait_until};
 
 use crate::replicas::*;
 
@@ -81,41 +79,6 @@ fn a_leader_that_reaches_no_controller_does_not_fault_a_client_that_is_ahead() {
     assert_eq!(client.append(&topic, 0, idempotent_batch(producer, 1, &["b"])), 1);
     cluster.start(&[FIRST_CONTROLLER]);
     wait_until("the client to be faulted again", || verdicts(&mut client) == faults);
-}
-
-#[test]
-fn the_batches_behind_a_refused_one_are_refused_like_it() {
-    let mut cluster = Cluster::separate(1, 2).set("auto.leader.rebalance.enable", false).started();
-    let mut client = cluster.client(2);
-    let [known, too_early, misled, short_of_replicas] = [(); 4].map(|()| client.init_producer());
-    let numbered = |producer, sequence| idempotent_batch(producer, sequence, &["a"]);
-    // By name, as the topic has no id at first.
-    let mut send = |producer, sequence| {
-        let topic = Topic { name: "t".into(), ..Topic::unknown() };
-        let response = client.call(&requests::produce(&topic, [(0, numbered(producer, sequence))]), 12);
-        ErrorCode::try_from_code(response.responses[0].partition_responses[0].error_code)
-    };
-    let mut refusals = vec![(too_early, 0, send(too_early, 0))];
-    let topic = place(&cluster, &[1, 2], &[("min.insync.replicas", "2")]);
-    insist(&cluster, &topic, numbered(known, 0));
-    refusals.extend([(known, 1, send(known, 1)), (misled, 0, send(misled, 0))]);
-    cluster.kill(1);
-    await_state(&cluster, &topic, 2, &[2]);
-    let too_few = Some(ErrorCode::NotEnoughReplicas);
-    wait_until("a refusal", || produce(&cluster, 2, &topic, -1, batch(&["b"])) == too_few);
-    refusals.push((short_of_replicas, 0, send(short_of_replicas, 0)));
-    cluster.start(&[1]);
-    insist(&cluster, &topic, batch(&["b"]));
-
-    for (producer, refused, error) in refusals {
-        assert!(error.is_some_and(|it| it.is_retriable()), "{error:?}");
-        assert_eq!([1, 2].map(|step| send(producer, refused + step)), [error; 2]);
-        assert_eq!([0, 1, 2].map(|step| send(producer, refused + step)), [None; 3]);
-    }
-    assert_eq!(send(known, 9), Some(ErrorCode::NotLeaderOrFollower));
-    wait_until("a gap that stays to be reported", || {
-        send(known, 9) == Some(ErrorCode::OutOfOrderSequenceNumber)
-    });
 }
 
 #[test]

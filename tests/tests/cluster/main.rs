@@ -5,6 +5,7 @@ mod disks;
 mod failover;
 mod monitoring;
 mod moves;
+mod overtaking;
 mod quorum;
 mod quorum_files;
 mod quorum_growth;

@@ -56,8 +56,8 @@ impl Producers {
         producers
     }
 
-    pub fn knows(&self, producer_id: i64) -> bool {
-        self.by_id.contains_key(&producer_id)
+    pub fn last_offset_of(&self, producer_id: i64) -> Option<i64> {
+        self.by_id.get(&producer_id).map(Producer::last_offset)
     }
 
     /// Returns the original if the batch is a duplicate.

@@ -8,6 +8,7 @@ use bytes::{Bytes, BytesMut};
 use futures_channel::oneshot;
 use futures_util::FutureExt;
 use kafka_protocol::messages::ApiKey;
+use millrace_log::{Appended, Refusal};
 use millrace_runtime::{Permit, now_ms, pause};
 use millrace_state::access::{Operation, ResourceType};
 use millrace_state::metadata::is_internal_topic;
@@ -21,7 +22,7 @@ use crate::authorize;
 use crate::caller::Caller;
 use crate::connection::Closing;
 use crate::metrics::{self, Kind};
-use crate::partition::CommitListener;
+use crate::partition::{CommitListener, Partition};
 use crate::replica_log::Acks;
 use crate::setbacks::Turn;
 use crate::shard::{PlacedTopic, Shard, ShardId};
@@ -233,44 +234,54 @@ impl Outcomes {
     /// `written` is let go once the batch is written.
     pub(super) fn append(
         self: &Rc<Self>,
-        owner: &Shard,
         tag: usize,
-        Append { place, partition, batch, header, turn, .. }: Append,
+        Append { partition, batch, header, turn, .. }: Append,
         Terms { acks, timeout_ms, now_ms }: Terms,
         written: Option<&Rc<impl CommitListener + 'static>>,
     ) {
-        let mut log_start_offset = -1;
-        let setbacks = &owner.node.setbacks;
-        let refuse = |code, message| {
-            setbacks.note(turn, code);
-            (code, message)
+        use ErrorCode::{NotLeaderOrFollower, OutOfOrderSequenceNumber};
+        let partition = match self.owner.partition(partition) {
+            Ok(partition) => partition,
+            Err(code) => return self.refuse(tag, (code, None)),
         };
-        let hold_back = || setbacks.hold_back(turn).map(|code| (code, None));
-        let offsets = owner.partition(partition).map_err(|code| refuse(code, None)).and_then(|partition| {
-            log_start_offset = partition.log().start_offset();
-            if header.base_sequence > 0 && !partition.log().knows_producer(header.producer_id) {
-                hold_back().map_or(Ok(()), Err)?;
-            }
-            let appended = partition.append(batch, &header, acks, now_ms);
-            let (appended, ticket) = appended.map_err(|refusal| match refusal.code {
-                ErrorCode::OutOfOrderSequenceNumber if owner.control().is_cut_off() => {
-                    refuse(ErrorCode::NotLeaderOrFollower, None)
+        self.outcomes.borrow_mut()[tag].log_start_offset = partition.log().start_offset();
+        let hold_back = || self.hold_back(turn, &partition, header.producer_id).map(|code| (code, None));
+        let offsets = if header.base_sequence > 0
+            && partition.log().last_offset_of(header.producer_id).is_none()
+            && let Some(held) = hold_back()
+        {
+            Err(held)
+        } else {
+            match partition.append(batch, &header, acks, now_ms) {
+                Ok((Appended { duplicate, base_offset, log_append_time_ms, .. }, ticket)) => {
+                    if !duplicate {
+                        metrics::note_produced(partition.id.topic, &header);
+                    }
+                    partition.await_verdict(ticket, timeout_ms, self.clone(), tag);
+                    if let Some(written) = written.cloned() {
+                        partition.await_verdict(ticket.with_acks(Acks::Leader), timeout_ms, written, tag);
+                    }
+                    Ok(Offsets { base_offset, log_append_time_ms })
                 }
-                code @ ErrorCode::OutOfOrderSequenceNumber => {
-                    hold_back().unwrap_or((code, Some(refusal.message)))
+                Err(Refusal { code: OutOfOrderSequenceNumber, .. }) if self.owner.control().is_cut_off() => {
+                    return self.refuse(tag, (NotLeaderOrFollower, None));
                 }
-                code => refuse(code, Some(refusal.message)),
-            })?;
-            if !appended.duplicate {
-                metrics::note_produced(partition.id.topic, &header);
+                Err(Refusal { code: code @ OutOfOrderSequenceNumber, message }) => {
+                    Err(hold_back().unwrap_or((code, Some(message))))
+                }
+                Err(Refusal { code, message }) => return self.refuse(tag, (code, Some(message))),
             }
-            partition.await_verdict(ticket, timeout_ms, self.clone(), tag);
-            if let Some(written) = written {
-                partition.await_verdict(ticket.with_acks(Acks::Leader), timeout_ms, written.clone(), tag);
-            }
-            Ok(Offsets { base_offset: appended.base_offset, log_append_time_ms: appended.log_append_time_ms })
-        });
-        self.outcomes.borrow_mut()[tag] = Outcome { place, offsets, log_start_offset, turn };
+        };
+        self.outcomes.borrow_mut()[tag].offsets = offsets;
+    }
+
+    /// The error for a batch that is not known to be its producer's next, if the next may still come.
+    fn hold_back(&self, turn: Option<Turn>, partition: &Partition, producer_id: i64) -> Option<ErrorCode> {
+        let setbacks = &self.owner.node.setbacks;
+        if self.owner.view().image.brokers.len() > 1 && partition.is_new_leader_to(producer_id) {
+            setbacks.suspect_former_leader(turn?);
+        }
+        setbacks.hold_back(turn?)
     }
 }
 
@@ -295,7 +306,7 @@ fn append_all(
         if append.transaction.is_some() && verification::must_wait(owner, &append) {
             unverified.push((tag, append));
         } else {
-            listener.append(owner, tag, append, terms, written.as_ref());
+            listener.append(tag, append, terms, written.as_ref());
         }
     }
     verification::start(owner, unverified, terms, listener);

@@ -216,6 +216,6 @@ impl Request {
     }
 
     fn append(&self, Waiting { tag, append, memory }: Waiting) {
-        self.outcomes.append(&self.owner, tag, append, self.terms, Some(&Rc::new(memory)));
+        self.outcomes.append(tag, append, self.terms, Some(&Rc::new(memory)));
     }
 }

@@ -7,6 +7,9 @@ use crate::controller::IsrChange;
 use crate::metadata::{Image, NodeId, PartitionImage};
 use crate::safety::Rule;
 
+/// Shorter than producers' delivery timeouts, so that doubts about a former leader never outlast them.
+const NEWLY_ELECTED_MS: i64 = 60_000;
+
 /// What a follower's fetch says of its log, which matches the leader's as far as it goes.
 ///
 /// It stays true for as long as the leader epoch and the follower's broker epoch last.
@@ -51,6 +54,7 @@ impl Follower {
 pub struct Leadership {
     config: ReplicaConfig,
     epoch_start_offset: i64,
+    began_ms: i64,
     end_offset: i64,
     leader_epoch: i32,
     partition_epoch: i32,
@@ -61,10 +65,11 @@ pub struct Leadership {
 }
 
 impl Leadership {
-    pub(super) fn new(config: ReplicaConfig, end_offset: i64) -> Self {
+    pub(super) fn new(config: ReplicaConfig, end_offset: i64, now_ms: i64) -> Self {
         Self {
             config,
             epoch_start_offset: end_offset,
+            began_ms: now_ms,
             end_offset,
             leader_epoch: -1,
             partition_epoch: -1,
@@ -109,6 +114,13 @@ impl Leadership {
     /// Until the high watermark reaches this, an earlier leader may have shown clients a higher one.
     pub fn epoch_start_offset(&self) -> i64 {
         self.epoch_start_offset
+    }
+
+    /// Whether it was just elected, and has stored nothing of a producer that last wrote at `last_offset`.
+    pub fn is_new_to(&self, last_offset: Option<i64>, now_ms: i64) -> bool {
+        self.leader_epoch > 0
+            && now_ms < self.began_ms + NEWLY_ELECTED_MS
+            && last_offset.is_none_or(|offset| offset < self.epoch_start_offset)
     }
 
     pub fn partition_epoch(&self) -> i32 {

@@ -39,7 +39,7 @@ impl Replica {
         if partition.leader_epoch != self.leader_epoch {
             // What followers said in another epoch proves nothing: they may have truncated since.
             let leads = partition.leader == self.config.node;
-            self.leadership = leads.then(|| Leadership::new(self.config, end_offset));
+            self.leadership = leads.then(|| Leadership::new(self.config, end_offset, now_ms));
         }
         (self.leader, self.leader_epoch) = (partition.leader, partition.leader_epoch);
         self.is_in_sync = partition.isr.contains(&self.config.node);

@@ -126,3 +126,13 @@ fn a_new_epoch_forgets_the_followers_and_may_end_the_leadership() {
     assert!(leader.replica.leadership().is_none());
     assert_eq!(leader.replica.followed(), Some(1));
 }
+
+#[test]
+fn an_elected_leader_is_new_to_a_producer_for_a_minute_or_until_it_writes() {
+    let mut leader = Leader::new(&[0, 1], 1);
+    leader.partition.leader_epoch += 1;
+    leader.commit(&[0, 1]);
+    let cases = [(None, 0), (Some(9), 59_999), (Some(10), 0), (None, 60_000)];
+    let are_new = cases.map(|(last_offset, now_ms)| leader.state().is_new_to(last_offset, now_ms));
+    assert_eq!(are_new, [true, true, false, false]);
+}

@@ -4,16 +4,15 @@ import faulthandler
 import json
 import sys
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 GROUP_KEYS = ("group.", "session.", "heartbeat.", "max.poll.")
 MOST_INPUTS = 500
 # send_offsets_to_transaction hangs, whatever its timeout, if the group's cached coordinator has left the
 # metadata: https://github.com/confluentinc/librdkafka/issues/5511
 OFFSETS_PATIENCE_S = 6
-# If the coordinator moves during OffsetFetch, the consumer says this and never starts its partitions:
-# https://github.com/confluentinc/librdkafka/issues/5586
-STRANDED = "Failed to fetch committed offset"
+# Less than the time that the worker may take between polls.
+STABLE_OFFSETS_PATIENCE_S = 8
 # The consumer's statistics stop if it deadlocks: https://github.com/confluentinc/librdkafka/issues/5476
 DEADLOCKED_AFTER_S = 15
 
@@ -50,13 +49,13 @@ class Transformer:
 
     def run(self):
         retried(self.producer.init_transactions, 5)
-        self.consumer.subscribe([self.topic], on_assign=self._reassigned, on_revoke=self._reassigned)
+        self.consumer.subscribe([self.topic], on_assign=self.assigned, on_revoke=self._reassigned)
         while True:
             while len(self.inputs) < MOST_INPUTS and (message := self.consumer.poll(0 if self.inputs else 1)):
                 if error := message.error():
                     # A static member whose session lapses can get itself fenced, and `fatal()` misses that:
                     # https://github.com/confluentinc/librdkafka/issues/3437
-                    if error.code() == KafkaError._FATAL or STRANDED in error.str():
+                    if error.code() == KafkaError._FATAL:
                         raise KafkaException(error)
                 else:
                     self.inputs.append((message.partition(), message.offset()))
@@ -65,6 +64,16 @@ class Transformer:
                 report("ended", committed=self._transact())
                 self.inputs = []
                 await_statistics()
+
+    def assigned(self, consumer, partitions):
+        """Left to itself, it starts over if a rebalance comes while a transaction holds its offsets."""
+        self._reassigned(consumer, partitions)
+        starts = consumer.committed(partitions, STABLE_OFFSETS_PATIENCE_S) if partitions else []
+        for start in starts:
+            if start.error:
+                raise KafkaException(start.error)
+            start.offset = max(start.offset, OFFSET_BEGINNING)
+        consumer.assign(starts)
 
     def _reassigned(self, consumer, _):
         """Inputs are committed in the generation that they were read in."""

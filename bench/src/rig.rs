@@ -131,9 +131,20 @@ pub fn output_of(command: &mut Command) -> anyhow::Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
+/// Without the variables that `cargo run` sets. ring watches them, and would be built anew for every run.
+fn cargo() -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    for (name, _) in env::vars_os() {
+        if ["CARGO_MANIFEST_", "CARGO_PKG_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
+}
+
 /// Returns their folder.
 fn build_binaries() -> anyhow::Result<PathBuf> {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    let mut cargo = cargo();
     cargo.args(["build", "--release", "--workspace", "--bin", "millrace", "--bin", "loadgen"]);
     cargo.arg("--message-format=json-render-diagnostics");
     let messages = output_of(cargo.current_dir(repository()).stderr(Stdio::inherit()))?;
@@ -142,4 +153,15 @@ fn build_binaries() -> anyhow::Result<PathBuf> {
         Some(Path::new(message["executable"].as_str()?).parent()?.to_owned())
     };
     messages.lines().find_map(folder_of).context("cargo named no binary")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_build_does_not_see_the_package_that_runs_it() {
+        let cargo = super::cargo();
+        for name in ["CARGO_MANIFEST_DIR", "CARGO_PKG_NAME", "CARGO_PKG_VERSION_MAJOR"] {
+            assert!(cargo.get_envs().any(|change| change == (name.as_ref(), None)), "{name}");
+        }
+    }
 }
